@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 import numpy as np
-from jaxtyping import Array, Key
+from jaxtyping import Array, Bool, Key
 
 from eval import hosts, writers
 from eval.batched import Columns, map_examples
@@ -19,12 +19,12 @@ def run(subject: Subject, flags: argparse.Namespace) -> dict[str, Any]:
     if not subject.num_classes:
         raise InputError("This model was trained without labels, so it cannot classify.")
     if not hasattr(subject.model, "classify"):
-        raise InputError("This model has no density, so it cannot classify by Bayes' rule.")
+        raise InputError("This model has no density, so it cannot classify.")
     out = flags.per_example and writers.check_output(flags.per_example, writers.TABLES)
     dataset, described = subject.examples(flags)
 
     def classify(batch: Batch, keys: Key[Array, " n"]) -> Columns:
-        scores = np.asarray(subject.model.classify(batch["x"], key=keys))
+        scores = np.asarray(subject.model.classify(batch["x"], key=keys, method=flags.method))
         # An example without a finite score gets no class, and so counts as wrong.
         predicted = np.where(np.isnan(scores).any(1), -1, scores.argmax(1))
         columns = {"predicted": predicted, "probability": np.exp(scores.max(1))}
@@ -34,13 +34,9 @@ def run(subject: Subject, flags: argparse.Namespace) -> dict[str, Any]:
 
     began = time.perf_counter()
     columns = map_examples(classify, dataset, flags.batch_size, flags.seed)
-    result: dict[str, Any] = {"count": len(dataset), "method": "bayes"}
+    result: dict[str, Any] = {"count": len(dataset), "method": flags.method}
     if "label" in columns:
-        accuracy = float(
-            np.mean((columns["predicted"] == columns["label"]) & (columns["label"] >= 0))
-        )
-        error = math.sqrt(accuracy * (1 - accuracy) / len(dataset))
-        result |= {"accuracy": accuracy, "standard_error": error}
+        result |= accuracy((columns["predicted"] == columns["label"]) & (columns["label"] >= 0))
     result["non_finite"] = int(np.sum(columns["predicted"] < 0))
     result["seconds"] = round(time.perf_counter() - began, 2)
     if out and hosts.is_first():
@@ -48,3 +44,8 @@ def run(subject: Subject, flags: argparse.Namespace) -> dict[str, Any]:
             columns["class"] = np.array([*subject.class_names, ""])[columns["predicted"]]
         writers.write_per_example(out, dataset, columns)
     return result | {"seed": flags.seed, "data": described}
+
+
+def accuracy(right: Bool[np.ndarray, " n"]) -> dict[str, float]:
+    share = float(right.mean())
+    return {"accuracy": share, "standard_error": math.sqrt(share * (1 - share) / len(right))}

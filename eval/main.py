@@ -24,8 +24,10 @@ def make_parser() -> argparse.ArgumentParser:
     likelihood = task("likelihood", "score data: log-likelihood and bits/dim")
     sample = task("sample", "draw samples into a file")
     quality = task("quality", "compare samples with real images: Fréchet distance and more")
-    classify = task("classify", "classify images by Bayes' rule")
-    for flags, split in [(likelihood, "test"), (quality, "training"), (classify, "test")]:
+    classify = task("classify", "classify images by their likelihood under each class")
+    caption = task("caption", "write a caption for each image")
+    for flags in (likelihood, quality, classify, caption):
+        split = "training" if flags is quality else "test"
         flags.add_argument("--data", metavar="SOURCE", help=f"by default the run's {split} split")
         flags.add_argument("--split", choices=["train", "validation", "test"], help="of the run")
         which = "N evenly spaced" if flags is quality else "the first N"
@@ -33,10 +35,17 @@ def make_parser() -> argparse.ArgumentParser:
         flags.epilog = (
             "Any key of the run's config.data may be set too, such as --size=64 or --decimal=,"
         )
-    for flags in (likelihood, classify):
+    for flags in (likelihood, classify, caption):
         flags.add_argument("--per_example", metavar="OUT.csv", help="one row per example")
     for flags in (likelihood, sample, quality):
         flags.add_argument("--unconditional", action="store_true", help="use the null class")
+
+    classify.add_argument(
+        "--method",
+        choices=["bayes", "gradient"],
+        default="bayes",
+        help="one pass a class, or one gradient in all",
+    )
 
     sample.add_argument("--num", type=int, metavar="N", help="100, or one per row of --conditions")
     sample.add_argument("--conditions", metavar="FILE", help="a table of the condition columns")

@@ -17,7 +17,7 @@ from flows.bijectors.chain import innermost_layers
 from flows.conditioning import Conditioning, as_array
 from flows.context import Cond, Context, fold_keys
 from flows.data.dataset import Batch
-from flows.errors import InputError
+from flows.errors import InputError, check_choice
 from flows.execution import over_batch
 from flows.model import Model
 from flows.noise import Noise, add_noise
@@ -109,17 +109,22 @@ class Flow(Model):
         return over_batch(_denoise, self, *self.rows(x, cond, self.event_shape, "x"))
 
     def classify(
-        self, x: ArrayLike, cond: Cond = None, key: Any = None
+        self, x: ArrayLike, cond: Cond = None, key: Any = None, *, method: str = "bayes"
     ) -> Float[Array, "*batch classes"]:
-        """log p(class | x) by Bayes' rule, with equally likely classes.
+        """log p(class | x), with equally likely classes.
+
+        The method "bayes" is exact, and takes one pass a class. "gradient" takes one forward and
+        one backward pass in all, by expanding log p(x | class) to first order around the mean of
+        the classes' embeddings (arXiv:2511.22345).
 
         `key` acts as in `log_prob`. `cond` is the vector, for a model that takes one too.
         """
+        check_choice("method", method, _CLASSIFIERS)
         if self.conditioning is None or not self.conditioning.num_classes:
             raise InputError("Only a model with classes (num_classes) can classify.")
         rows, batch = self._scored_rows(x, key)
         rows["cond"] = Conditioning(size=self.conditioning.size).check(cond, batch)
-        return over_batch(_classify, self, rows, batch)
+        return over_batch(_CLASSIFIERS[method], self, rows, batch)
 
     def log_density(
         self, x: Values, cond: Cond = None, ctx: Context | None = None
@@ -199,14 +204,15 @@ class Flow(Model):
         return x
 
 
-def _noised(model: Flow, rows: Batch) -> Values:
+def noised_rows(model: Flow, rows: Batch) -> Values:
+    """The rows' "x", with the model's noise where they have "keys"."""
     if rows["keys"] is None:
         return rows["x"]
     return add_noise(model.noise, rows["x"], arguments.typed(rows["keys"]))
 
 
 def _log_prob(model: Flow, rows: Batch, ctx: None) -> Float[Array, " n"]:
-    return model.log_density(_noised(model, rows), rows["cond"])[0]
+    return model.log_density(noised_rows(model, rows), rows["cond"])[0]
 
 
 def _generate(model: Flow, rows: Batch, ctx: Context) -> Values:
@@ -249,9 +255,27 @@ def _denoise(model: Flow, rows: Batch, ctx: None) -> Values:
     return rows["x"] + jnp.asarray(model.noise.std, score.dtype) ** 2 * score
 
 
-def _classify(model: Flow, rows: Batch, ctx: None) -> Float[Array, "n classes"]:
+def _by_bayes(model: Flow, rows: Batch, ctx: None) -> Float[Array, "n classes"]:
     assert model.conditioning is not None
-    x, join = _noised(model, rows), functools.partial(model.conditioning.join, vector=rows["cond"])
+    x, join = (
+        noised_rows(model, rows),
+        functools.partial(model.conditioning.join, vector=rows["cond"]),
+    )
     labels = jnp.arange(model.conditioning.num_classes)
     scores = jax.lax.map(lambda y: model.log_density(x, join(jnp.full(len(x), y)))[0], labels)
     return jax.nn.log_softmax(scores.T)
+
+
+def _by_gradient(model: Flow, rows: Batch, ctx: None) -> Float[Array, "n classes"]:
+    assert model.conditioning is not None
+    x, join = (
+        noised_rows(model, rows),
+        functools.partial(model.conditioning.join, vector=rows["cond"]),
+    )
+    classes = model.conditioning.num_classes
+    # The paper's gradient by the logits is this one, centred and divided by the class count.
+    even = jnp.full((len(x), classes), 1 / classes)
+    return jax.nn.log_softmax(jax.grad(lambda w: model.log_density(x, join(w))[0].sum())(even))
+
+
+_CLASSIFIERS = {"bayes": _by_bayes, "gradient": _by_gradient}

@@ -4,7 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Key
 
 from flows import arguments
 from flows.context import Cond
@@ -26,7 +26,7 @@ class LatentFlow(Model):
 
     Args:
         flow: the density of the latents, with their noise.
-        encoder: it must be frozen.
+        encoder: unless it is frozen, the flow's loss trains it too.
         decoder: None for the pretrained encoder's own. It is trained on noisy latents unless it
             is frozen.
     """
@@ -41,6 +41,7 @@ class LatentFlow(Model):
     ):
         self.flow, self.encoder, self.decoder = flow, encoder, decoder
         self.event_shape, self.bits, self.conditioning = event_shape, bits, flow.conditioning
+        self.objective = LatentLikelihood()
 
     @property
     def likelihood_kind(self) -> str:
@@ -51,9 +52,13 @@ class LatentFlow(Model):
         own = (self.encoder,) if isinstance(self.encoder, Encoder) else ()
         return (*super().encoders, *own)
 
+    @property
+    def training_encoders(self) -> tuple[Encoder, ...]:
+        return self.flow.training_encoders
+
     def log_prob(self, x: ArrayLike, cond: Cond = None, key: Any = None) -> Float[Array, "*batch"]:
         """The log-density of the images' latents, not of the images. A `key` adds their noise."""
-        return self.flow.log_prob(self.to_latents(x), cond, key)
+        return self.flow.log_prob(self._scored(x, key), cond, key)
 
     def sample(self, key: Any, n: int, cond: Cond = None, **options: Any) -> Any:
         """Decodes `flow.sample` with these options."""
@@ -63,10 +68,10 @@ class LatentFlow(Model):
         return self.to_images(drawn)
 
     def classify(
-        self, x: ArrayLike, cond: Cond = None, key: Any = None
+        self, x: ArrayLike, cond: Cond = None, key: Any = None, *, method: str = "bayes"
     ) -> Float[Array, "*batch classes"]:
         """log p(class | latents), as in `Flow.classify`."""
-        return self.flow.classify(self.to_latents(x), cond, key)
+        return self.flow.classify(self._scored(x, key), cond, key, method=method)
 
     def to_latents(self, x: ArrayLike) -> Float[Array, "*batch rows columns channels"]:
         """The autoencoder's latents of images, which are the data of `flow`."""
@@ -85,18 +90,21 @@ class LatentFlow(Model):
         images = self.encoder.decode(np.asarray(flat), self.event_shape[2], self.bits or 8)
         return jnp.asarray(images.reshape(*batch, *self.event_shape))
 
-    def latent_batch(self, batch: Batch) -> Batch:
-        """A training batch as `flow` takes it."""
+    def latent_batch(self, batch: Batch, keys: Key[Array, " n"] | None) -> Batch:
+        """A batch as `flow` takes it. The `keys` are for an encoder that draws its latents."""
         if isinstance(self.encoder, Encoder):
             return batch | {"x": batch[self.encoder.key]}
         return batch | {"x": self.encoder(batch["x"])}
 
     def default_objective(self) -> Objective:
-        return LatentLikelihood()
+        return self.objective
+
+    def _scored(self, x: ArrayLike, key: Any) -> Float[Array, "*batch rows columns channels"]:
+        return self.to_latents(x)
 
 
 def _encode(model: Any, x: Array, shared: None) -> Array:
-    return model.encoder(x)
+    return model.latent_batch({"x": x}, None)["x"]
 
 
 def _decode(model: Any, latents: Array, shared: None) -> Array:

@@ -3,7 +3,6 @@
 import warnings
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Key
@@ -11,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Key
 from flows import arguments
 from flows.conditioning import Conditioning
 from flows.context import Cond
-from flows.data.dataset import ArrayDataset, Batch, DataInfo, Dataset, check_weights
+from flows.data.dataset import ArrayDataset, Batch, DataInfo, Dataset, Subset, check_weights
 from flows.errors import InputError
 from flows.noise import Noise
 from flows.pretrained.cache import with_encodings
@@ -43,6 +42,11 @@ class Model(nnx.Module):
         return (self.conditioning.text,) if self.conditioning and self.conditioning.text else ()
 
     @property
+    def training_encoders(self) -> tuple[Encoder, ...]:
+        """Like `encoders`, for outputs that only training needs, and not validation."""
+        return ()
+
+    @property
     def likelihood_kind(self) -> str:
         """What `log_prob` is the logarithm of, in words."""
         return "none"
@@ -70,9 +74,11 @@ class Model(nnx.Module):
         batch = self.make_batch(x, cond)
         weights = batch.get("weight") if weights is None else weights
         if weights is not None:
-            weight = batch["weight"] = check_weights(weights, np.arange(len(batch["x"])))
-            batch = jax.tree.map(lambda array: array[weight > 0], batch)
-        dataset = ArrayDataset(batch, DataInfo("vector", self.event_shape, bits=self.bits or 8))
+            batch["weight"] = check_weights(weights, np.arange(len(batch["x"])))
+        info = DataInfo("vector", self.event_shape, bits=self.bits or 8)
+        dataset: Dataset = ArrayDataset(batch, info)
+        if weights is not None:
+            dataset = Subset(dataset, np.flatnonzero(batch["weight"]))
         return with_encodings(dataset, [one for one in self.encoders if one.key not in batch])
 
     def adopt(self, info: DataInfo) -> None:

@@ -28,7 +28,8 @@ def dry_run(config: Config) -> dict[str, Any]:
     config = config | {"model": config["model"] | assumed}
     model = nnx.eval_shape(configuration.model_maker(config, info))
     configuration.check_classes(config, model, info)
-    row |= {one.key: np.zeros((1, *one.shape(info.shape)), np.float32) for one in model.encoders}
+    for encoder in (*model.encoders, *model.training_encoders):
+        row[encoder.key] = np.zeros((1, *encoder.shape(info.shape)), np.float32)
     skeleton, arrays = split(model)
     devices = config["dry_run"]["devices"] or jax.device_count()
     fsdp = group_size(settings.fsdp, devices)

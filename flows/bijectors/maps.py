@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from flows.errors import InputError, check_choice, check_positive
+from flows.gaussians import guided_normal
 
 # The parameter axis comes first, so that the arithmetic runs along the long, contiguous axes.
 Raw = Float[Array, "params *shape"]
@@ -97,12 +98,9 @@ class Affine(Map):
         check_choice("guidance_rule", rule, ["linear", "gaussian"])
         if rule == "linear":
             return super().forward_guided(z, conditional, unconditional, weight, rule)
-        log_scale, shift = self.log_scale_and_shift(conditional)
-        other_log_scale, other_shift = self.log_scale_and_shift(unconditional)
-        ratio = jnp.exp(2 * jnp.minimum(log_scale - other_log_scale, 0))
-        precision = 1 + weight * (1 - ratio)
-        shift = shift + weight * ratio / precision * (shift - other_shift)
-        return _scale_and_shift(z, log_scale - jnp.log(precision) / 2, shift)
+        given, null = (self.log_scale_and_shift(raw)[::-1] for raw in (conditional, unconditional))
+        shift, log_scale = guided_normal(given, null, weight)
+        return _scale_and_shift(z, log_scale, shift)
 
     def log_scale_and_shift(self, raw: Raw) -> tuple[Elements, Elements]:
         return self._squash(raw[0]), raw[1]

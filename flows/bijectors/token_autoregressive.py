@@ -79,6 +79,21 @@ class TokenAutoregressive(Bijector):
         )
         return self._from_sequence(x), log_det
 
+    def hidden(self, x: Tokens, cond: Cond, depth: int) -> Tokens:
+        """The network's state after `depth` layers, for each of the `mapped` tokens."""
+        return self.net.hidden(self._to_sequence(x)[:, :-1], cond, depth)
+
+    def mapped(self, x: Tokens) -> Tokens:
+        """The tokens that the block changes, in its own order."""
+        return self._to_sequence(x)[:, 1:]
+
+    def rebuild(self, z: Tokens, x: Tokens, cond: Cond) -> Tokens:
+        """Noise to data in one parallel pass, with the network reading the known answer `x`."""
+        z = self._to_sequence(z)
+        raw = self.elementwise.unpack(self.net(self._to_sequence(x)[:, :-1], cond))
+        rebuilt = self.elementwise.forward(z[:, 1:], raw)[0]
+        return self._from_sequence(jnp.concatenate([z[:, :1], rebuilt], 1))
+
     def _to_sequence(self, x: Tokens) -> Tokens:
         x = x[:, ::-1] if self.reverse else x
         # The network adds a learned position to this zero, which makes it a learned token.

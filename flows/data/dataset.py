@@ -119,6 +119,14 @@ class Subset(Dataset):
         return hashlib.sha256(described).hexdigest()[:16]
 
 
+def source_rows(dataset: Dataset) -> tuple[Dataset, Int[np.ndarray, " n"]]:
+    """The data set behind any subsets, and where in it each row of `dataset` stands."""
+    if not isinstance(dataset, Subset):
+        return dataset, np.arange(len(dataset))
+    source, rows = source_rows(dataset.whole)
+    return source, rows[dataset.rows]
+
+
 def check_weights(weights: Any, rows: np.ndarray) -> Float[np.ndarray, " n"]:
     """One usable weight for each of the `rows`, which are the labels to name in a refusal."""
     weight = np.asarray(weights, np.float64)

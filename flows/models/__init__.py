@@ -20,12 +20,15 @@ from flows.models.biflow import biflow
 from flows.models.cinc import cinc
 from flows.models.cnf import cnf
 from flows.models.finc import finc
+from flows.models.flowback import flowback
 from flows.models.glow import glow
 from flows.models.jet import jet
+from flows.models.jetformer import jetformer
 from flows.models.maf import maf
 from flows.models.nanoflow import nanoflow
 from flows.models.nsf import nsf
 from flows.models.realnvp import realnvp
+from flows.models.simflow import simflow
 from flows.models.starflow import starflow
 from flows.models.table import table
 from flows.models.tarflow import tarflow
@@ -36,12 +39,15 @@ __all__ = [
     "cinc",
     "cnf",
     "finc",
+    "flowback",
     "glow",
     "jet",
+    "jetformer",
     "maf",
     "nanoflow",
     "nsf",
     "realnvp",
+    "simflow",
     "starflow",
     "table",
     "tarflow",

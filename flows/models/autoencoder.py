@@ -54,17 +54,36 @@ def autoencoder(
         width, layers: the size of the encoder, and of the decoder.
         noise_std: the Gaussian noise on the latents in training.
     """
+    sizes = (factor, latent_channels, width, layers)
+    encoder, decoder, latent_shape = coders(shape, *sizes, bits=bits, dtype=dtype, rngs=rngs)
+    return Autoencoder(encoder, decoder, shape, latent_shape, Noise(std=noise_std), bits)
+
+
+def coders(
+    shape: tuple[int, ...],
+    factor: int,
+    latent_channels: int,
+    width: int,
+    layers: int,
+    *,
+    bounded: bool = True,
+    outputs: int = 1,
+    **options: Any,
+) -> tuple[ImageToLatents, LatentsToImage, tuple[int, ...]]:
+    """An encoder with `outputs` values for each latent one, a decoder, and the latents' shape."""
     check_image_shape(shape)
     check_positive(factor=factor, latent_channels=latent_channels, layers=layers)
     if shape[0] % factor or shape[1] % factor:
         raise InputError(f"factor {factor} does not divide the {shape[0]}x{shape[1]} image.")
-    options: dict[str, Any] = {"factor": factor, "bits": bits, "width": width, "dtype": dtype}
-    options |= {"kernel_sizes": (3,) * layers, "residual": True, "rngs": rngs}
-    return Autoencoder(
-        ImageToLatents(shape[2], latent_channels, **options),
+    options |= {"factor": factor, "width": width, "kernel_sizes": (3,) * layers, "residual": True}
+    return (
+        ImageToLatents(shape[2], outputs * latent_channels, bounded=bounded, **options),
         LatentsToImage(shape[2], latent_channels, **options),
-        shape,
         (shape[0] // factor, shape[1] // factor, latent_channels),
-        Noise(std=noise_std),
-        bits,
     )
+
+
+def check_autoencoder(model: Model, shape: tuple[int, ...], bits: int) -> None:
+    if not isinstance(model, Autoencoder):
+        raise InputError("autoencoder must be a model that flows.models.autoencoder built.")
+    model.check_same_images(shape, bits, "autoencoder")

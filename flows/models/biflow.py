@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Key
 
 from flows import arguments
 from flows.bases import Base
@@ -87,9 +87,11 @@ class BiFlow(Model):
     def default_objective(self) -> Objective:
         return self.objective
 
-    def flow_batch(self, batch: Batch) -> Batch:
+    def flow_batch(self, batch: Batch, keys: Key[Array, " n"]) -> Batch:
         """A training batch as `flow` takes it."""
-        return self.teacher.latent_batch(batch) if isinstance(self.teacher, LatentFlow) else batch
+        if isinstance(self.teacher, LatentFlow):
+            return self.teacher.latent_batch(batch, keys)
+        return batch
 
     def traced_images(self, x: Values) -> Values:
         """The images for data of `flow`, in a way that JAX can differentiate."""

@@ -68,12 +68,14 @@ def image_flow(
     bits: int,
     noise_std: float | None,
     logit: float | None,
-) -> Flow:
+    kind: type[Flow] = Flow,
+) -> Any:
     """A flow on pixel levels 0 .. 2**bits - 1, whose `layers` see values of order one.
 
     Args:
         noise_std: Gaussian noise, in units where the levels span [-1, 1]. None: uniform noise.
         logit: the alpha of a logit transform in place of the scaling to [-1, 1], or None.
+        kind: `Flow`, or the subclass to make.
     """
     if not 1 <= bits <= 8:
         raise InputError(f"bits must be from 1 to 8, not {bits}.")
@@ -94,4 +96,4 @@ def image_flow(
         half = (levels - 1) / 2
         noise, first = Noise(std=noise_std * half), Rescale(half, half)
     bijector = Chain([first, *layers])
-    return Flow(base, bijector, shape, noise=noise, conditioning=conditioning, bits=bits)
+    return kind(base, bijector, shape, noise=noise, conditioning=conditioning, bits=bits)

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 from flax import nnx
 
 from flows.bases import Normal
-from flows.bijectors import Chain, Patchify, SoftplusAffine, Stack, TokenAutoregressive
+from flows.bijectors import Bijector, Chain, Patchify, SoftplusAffine, Stack, TokenAutoregressive
 from flows.conditioning import Conditioning
 from flows.errors import InputError, check_positive
 from flows.flow import Flow
 from flows.latent_flow import LatentFlow
-from flows.models.autoencoder import Autoencoder
+from flows.models.autoencoder import check_autoencoder
 from flows.models.parts import check_image_shape, image_flow
 from flows.nets import Transformer
 from flows.nets.image_coders import LatentsToImage
@@ -71,8 +71,6 @@ def starflow(
     The other arguments are common to the builders; see `flows.models`.
     """
     check_image_shape(shape)
-    if not isinstance(layers, tuple) or not layers:
-        raise InputError(f"layers must list each block's depth, such as (1, 1, 4), not {layers}.")
     conditioning = Conditioning(num_classes, cond_size, label_dropout)
     if text_encoder is not None:
         if cond_size:
@@ -80,38 +78,23 @@ def starflow(
         text = dataclasses.replace(text_encoder, tokens=text_tokens)
         conditioning = Conditioning(0, text.size, label_dropout, text)
     space = _latent_space(shape, bits, autoencoder, pretrained_autoencoder, tune_decoder, rngs)
-    patchify = Patchify(shape if space is None else space[0], patch_size)
-    tokens, size = patchify.latent_shape
-
-    def block(index: int) -> TokenAutoregressive:
-        from_noise = len(layers) - 1 - index
-        net = Transformer(
-            size,
-            2 * size,
-            tokens=tokens,
-            width=width,
-            layers=layers[index],
-            causal=True,
-            head_size=head_size,
-            expansion=expansion,
-            norm=norm,
-            final_norm=True,
-            qk_norm=qk_norm,
-            rotary=patchify.grid if rotary else None,
-            swiglu=swiglu,
-            prefix_tokens=prefix_tokens,
-            conditioning=None if from_noise else conditioning,
-            dtype=dtype,
-            remat=remat,
-            rngs=rngs,
-        )
-        reverse, guided = from_noise % 2 == 1, not from_noise
-        return TokenAutoregressive(
-            SoftplusAffine(), net, reverse=reverse, start_token=True, guided=guided
-        )
-
-    chain = [patchify, Stack(map(block, range(len(layers))), scan=False)]
-    base = Normal((tokens, size))
+    chain, base = deep_and_shallow(
+        shape if space is None else space[0],
+        patch_size,
+        layers,
+        conditioning,
+        width=width,
+        head_size=head_size,
+        expansion=expansion,
+        norm=norm,
+        qk_norm=qk_norm,
+        rotary=rotary,
+        swiglu=swiglu,
+        prefix_tokens=prefix_tokens,
+        dtype=dtype,
+        remat=remat,
+        rngs=rngs,
+    )
     if space is None:
         flow = image_flow(
             shape,
@@ -128,6 +111,42 @@ def starflow(
         flow = Flow(base, Chain(chain), space[0], noise=noise, conditioning=conditioning)
     flow.objective = maximum_likelihood(state_penalty)
     return flow if space is None else LatentFlow(flow, *space[1:], shape, bits)
+
+
+def deep_and_shallow(
+    shape: tuple[int, ...],
+    patch_size: int,
+    layers: tuple[int, ...],
+    conditioning: Conditioning,
+    *,
+    rotary: bool,
+    **options: Any,
+) -> tuple[list[Bijector], Normal]:
+    """STARFlow's layers for a grid of this `shape`, and its base. `options` are a transformer's."""
+    if not isinstance(layers, tuple) or not layers:
+        raise InputError(f"layers must list each block's depth, such as (1, 1, 4), not {layers}.")
+    patchify = Patchify(shape, patch_size)
+    tokens, size = patchify.latent_shape
+
+    def block(index: int) -> TokenAutoregressive:
+        from_noise = len(layers) - 1 - index
+        net = Transformer(
+            size,
+            2 * size,
+            tokens=tokens,
+            layers=layers[index],
+            causal=True,
+            final_norm=True,
+            rotary=patchify.grid if rotary else None,
+            conditioning=None if from_noise else conditioning,
+            **options,
+        )
+        reverse, guided = from_noise % 2 == 1, not from_noise
+        return TokenAutoregressive(
+            SoftplusAffine(), net, reverse=reverse, start_token=True, guided=guided
+        )
+
+    return [patchify, Stack(map(block, range(len(layers))), scan=False)], Normal((tokens, size))
 
 
 def _latent_space(
@@ -150,8 +169,6 @@ def _latent_space(
         if tune_decoder:
             raise InputError("tune_decoder needs an autoencoder: set --config.model.autoencoder.")
         return None
-    if not isinstance(own, Autoencoder):
-        raise InputError("autoencoder must be a model that flows.models.autoencoder built.")
-    own.check_same_images(shape, bits, "autoencoder")
+    check_autoencoder(own, shape, bits)
     copy = nnx.clone if tune_decoder else frozen
     return own.latent_shape, frozen(own.encoder), copy(own.decoder)

@@ -15,10 +15,10 @@ Latents = Float[Array, "n rows columns channels"]
 
 
 class ImageToLatents(nnx.Module):
-    """Maps each square of `factor` pixels a side to `latent_channels` values in (-1, 1).
+    """Maps each square of `factor` pixels a side to `latent_channels` values.
 
-    The bound keeps the latents from outgrowing the noise that is added to them. `trunk` has the
-    options of `ConvTrunk`.
+    If `bounded` they lie in (-1, 1), which keeps them from outgrowing the noise that is added to
+    them. `trunk` has the options of `ConvTrunk`.
     """
 
     def __init__(
@@ -28,17 +28,19 @@ class ImageToLatents(nnx.Module):
         *,
         factor: int,
         bits: int,
+        bounded: bool = True,
         rngs: nnx.Rngs,
         **trunk: Any,
     ):
-        self.factor, self.half = factor, (2**bits - 1) / 2
+        self.factor, self.half, self.bounded = factor, (2**bits - 1) / 2, bounded
         self.trunk = ConvTrunk(channels * factor**2, **trunk, rngs=rngs)
         self.head = Conv(self.trunk.width, latent_channels, 1, init=KERNEL_INIT, rngs=rngs)
 
     def __call__(self, x: Images) -> Latents:
         pattern = "n (h p) (w q) c -> n h w (c p q)"
         patches = einops.rearrange(x / self.half - 1, pattern, p=self.factor, q=self.factor)
-        return jnp.tanh(self.head(self.trunk(patches)))
+        latents = self.head(self.trunk(patches))
+        return jnp.tanh(latents) if self.bounded else latents
 
 
 class LatentsToImage(nnx.Module):

@@ -90,7 +90,10 @@ def _normal_cdf(x: Array) -> Array:
 
 
 class ConditionEmbedding(nnx.Module):
-    """Turns a condition into a vector of `width` values. The null class is the table's mean."""
+    """Turns a condition into a vector of `width` values. The null class is the table's mean.
+
+    Labels of shape (n, classes) are weights for the table's rows.
+    """
 
     def __init__(self, conditioning: Conditioning, width: int, *, rngs: nnx.Rngs):
         self.conditioning = conditioning
@@ -108,14 +111,18 @@ class ConditionEmbedding(nnx.Module):
         if self.table is not None:
             if label is None:
                 raise InputError("This network needs labels, but cond has none.")
-            table = self.table[...]
-            # A label out of range gives NaN, never another class's density.
-            rows = jnp.where(label < NULL_LABEL, len(table), label)
-            rows = jnp.take(table, rows, axis=0, mode="fill")
-            parts.append(jnp.where((label == NULL_LABEL)[:, None], table.mean(0), rows))
+            parts.append(_look_up(self.table[...], label))
         if self.linear is not None:
             if vector is None:
                 raise InputError("This network needs a condition vector, but cond has none.")
             parts.append(self.linear(vector))
         total = sum(parts[1:], parts[0])
         return total if self.conditioning.text else total[:, None]
+
+
+def _look_up(table: Float[Array, "classes width"], label: Array) -> Float[Array, "n width"]:
+    if label.ndim == 2:
+        return jnp.matmul(label, table, precision=jax.lax.Precision.HIGHEST)
+    # A label out of range gives NaN, never another class's density.
+    rows = jnp.take(table, jnp.where(label < NULL_LABEL, len(table), label), axis=0, mode="fill")
+    return jnp.where((label == NULL_LABEL)[:, None], table.mean(0), rows)

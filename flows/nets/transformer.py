@@ -105,6 +105,10 @@ class Transformer(nnx.Module):
     def __call__(
         self, x: Float[Array, "n tokens in_size"], cond: Cond = None
     ) -> Float[Array, "n tokens out_size"]:
+        return self.read_out(self.hidden(x, cond, self.depth))
+
+    def hidden(self, x: Float[Array, "n tokens in_size"], cond: Cond, depth: int) -> Hidden:
+        """The residual stream after the first `depth` layers."""
         prefix, added = self.embed(cond)
         hidden = self.input(x) + added
         hidden = hidden if prefix is None else jnp.concatenate([prefix, hidden], 1)
@@ -118,12 +122,12 @@ class Transformer(nnx.Module):
             return layer(hidden, angles, attend)
 
         step: Callable[..., Any] = jax.checkpoint(apply) if self.remat else apply
-        if self.depth > MAX_UNROLLED:
-            hidden, _ = jax.lax.scan(step, hidden, self.layers)
+        if depth > MAX_UNROLLED:
+            hidden, _ = jax.lax.scan(step, hidden, jax.tree.map(lambda a: a[:depth], self.layers))
         else:
-            for layer in self.unstacked():
+            for layer in self.unstacked()[:depth]:
                 hidden, _ = step(hidden, layer)
-        return self.read_out(hidden[:, self.prefix_tokens :])
+        return hidden[:, self.prefix_tokens :]
 
     def decoder(self, cond: Cond, temperature: Float[Array, " n"] | None = None) -> "Decoder":
         """The cached pass, with attention logits divided by each example's `temperature`."""

@@ -51,7 +51,7 @@ class _LearnedInverse(Objective):
     def __call__(
         self, model: "BiFlow", batch: Batch, keys: Key[Array, " n"], progress: Float[Array, ""]
     ) -> Losses:
-        flow, reverse, x = model.flow, model.reverse, model.flow_batch(batch)["x"]
+        flow, reverse, x = model.flow, model.reverse, model.flow_batch(batch, keys)["x"]
         cond = training_cond(flow, batch, keys)
         null = flow.conditioning.without_labels(cond) if flow.conditioning else None
         *states, z = flow.trajectory(add_noise(flow.noise, x, keys), cond)[1]

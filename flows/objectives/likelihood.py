@@ -57,15 +57,20 @@ class _MaximumLikelihood(Objective):
         self, model: "Flow", batch: Batch, cond: Cond, keys: Key[Array, " n"], ctx: Context
     ) -> Losses:
         x = add_noise(model.noise, batch["x"], keys)
-        between: list[Array] = []
-        if self.state_penalty:
-            log_prob, (*between, z) = model.trajectory(x, cond, ctx)
-        else:
-            log_prob, z = model.log_density(x, cond, ctx)
+        if not self.state_penalty:
+            return likelihood_losses(model, *model.log_density(x, cond, ctx))
+        log_prob, (*between, z) = model.trajectory(x, cond, ctx)
         penalty = sum(mean_square(state) for state in between if state.shape == z.shape)
-        metrics = {"log_likelihood": log_prob}
-        if (bits := bits_per_dim(model, log_prob)) is not None:
-            metrics["bits_per_dim"] = bits
-        updates = {f"base/{name}": value for name, value in model.base.statistics(z).items()}
-        loss = -log_prob / math.prod(model.event_shape) + self.state_penalty * penalty
-        return Losses(loss, metrics, updates)
+        losses = likelihood_losses(model, log_prob, z)
+        return dataclasses.replace(losses, loss=losses.loss + self.state_penalty * penalty)
+
+
+def likelihood_losses(
+    model: "Flow", log_prob: Float[Array, " n"], z: Float[Array, "n *latent"]
+) -> Losses:
+    """-log p / D, with the metrics and the base's statistics that go with it."""
+    metrics = {"log_likelihood": log_prob}
+    if (bits := bits_per_dim(model, log_prob)) is not None:
+        metrics["bits_per_dim"] = bits
+    updates = {f"base/{name}": value for name, value in model.base.statistics(z).items()}
+    return Losses(-log_prob / math.prod(model.event_shape), metrics, updates)

@@ -10,9 +10,10 @@ import numpy as np
 from jaxtyping import Float, Int, UInt64
 from tqdm import tqdm
 
-from flows.data.dataset import Batch, Dataset, Subset
+from flows.data.dataset import Batch, Dataset, Subset, source_rows
 from flows.errors import InputError
 from flows.pretrained.encoder import BATCH_SIZE, Encoder, ImageEncoder
+from flows.pretrained.stored import StoredFeatures
 from flows.pretrained.text import TextEncoder
 from flows.runtime import cache_folder
 from flows.storage.files import explain_full_disk
@@ -35,6 +36,8 @@ class Encoded(Subset):
         for encoder in encoders:
             if isinstance(encoder, TextEncoder):
                 self._add_captions(encoder)
+            elif isinstance(encoder, StoredFeatures):
+                self._add_stored(encoder)
             else:
                 assert isinstance(encoder, ImageEncoder)
                 self._add_images(encoder)
@@ -43,7 +46,7 @@ class Encoded(Subset):
         batch = self.whole.take(rows, seeds)
         for key, (outputs, places) in self.tables.items():
             variants = 0 if seeds is None else (seeds % len(places)).astype(int)
-            batch[key] = np.asarray(outputs[places[variants, rows]])
+            batch[key] = np.asarray(outputs[places[variants, rows]], np.float32)
         return batch
 
     def fingerprint(self) -> str:
@@ -61,6 +64,20 @@ class Encoded(Subset):
 
         inputs = (encoder.recipe, distinct.tolist())
         self.tables[encoder.key] = cached_rows(inputs, len(distinct), encode), places[None]
+
+    def _add_stored(self, features: StoredFeatures) -> None:
+        outputs, (source, rows) = features.read(), source_rows(self.whole)
+        if len(outputs) != len(source):
+            raise InputError(
+                f"{features.name} has {len(outputs):,} rows, but the training data has "
+                f"{len(source):,}. Give one for each image, held-out ones included, in their order."
+            )
+        if self.variants != 1:
+            raise InputError(
+                f"The features in {features.name} would not match flipped or randomly cropped "
+                "images. Use --config.data.flip=False and --config.data.crop=center."
+            )
+        self.tables[features.key] = outputs, rows[None]
 
     def _add_images(self, encoder: ImageEncoder) -> None:
         if self.variants is None:

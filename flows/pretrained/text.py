@@ -45,12 +45,14 @@ class TextEncoder(Encoder):
 
     def warn_of_long(self, captions: list[str]) -> None:
         """Says how many of these captions lose their ends."""
-        numbers = self._load("transformers", "AutoTokenizer")(captions)["input_ids"]
-        if long := [len(caption) for caption in numbers if len(caption) > self.tokens]:
+        if long := [len(one) for one in self._numbers(captions) if len(one) > self.tokens]:
             logging.getLogger("flows").warning(
                 "%d of %d captions are cut to the model's %d text_tokens; the longest has %d.",
                 *(len(long), len(captions), self.tokens, max(long)),
             )
+
+    def _numbers(self, captions: list[str]) -> list[list[int]]:
+        return self._load("transformers", "AutoTokenizer")(captions)["input_ids"]
 
     def _run(self, captions: list[str]) -> Float[np.ndarray, "n tokens size"]:
         net = self._load("transformers", "AutoModelForTextEncoding")

@@ -4,6 +4,8 @@ import dataclasses
 import json
 from typing import Any
 
+from jaxtyping import Array, Float
+
 from flows.errors import InputError
 from flows.pretrained import weights
 from flows.pretrained.encoder import ImageEncoder
@@ -34,6 +36,11 @@ class VisionEncoder(ImageEncoder):
 
     def shape(self, image_shape: tuple[int, ...]) -> tuple[int, ...]:
         return (1 + (self.resolution // self.patch_size) ** 2, self.size)
+
+    def grid(self, outputs: Float[Array, "n tokens size"]) -> Float[Array, "n side side size"]:
+        """The patch tokens in their places."""
+        side = self.resolution // self.patch_size
+        return outputs[:, 1:].reshape(len(outputs), side, side, self.size)
 
     def _run(self, images: Any) -> Any:
         torch, net = weights.require("torch"), self._load("transformers", "AutoModel")

@@ -21,6 +21,7 @@ from flows.errors import InputError, RunError, check_positive
 from flows.execution import compiler_options
 from flows.model import Model
 from flows.objectives.base import Objective
+from flows.pretrained.cache import with_encodings
 from flows.skeleton import Arrays, split
 from flows.training.cost import count_flops
 from flows.training.diagnosis import first_non_finite
@@ -104,6 +105,7 @@ class Trainer:
         )
         if train is None and self.step.objective.needs_data:
             raise InputError("This objective needs training data, but none was given.")
+        train = None if train is None else with_encodings(train, model.training_encoders)
         self.train = Feed(train, self.layout, settings.seed)
         self.validation = None if validation is None else Feed(validation, self.layout, 0)
         self.shapes = jax.eval_shape(self.step.initial_state, arrays)

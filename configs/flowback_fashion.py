@@ -1,0 +1,21 @@
+"""tarflow_fashion, aligned with DINOv2's features of the images at their own 28 pixels.
+
+It needs the extra `pretrained`, and downloads DINOv2.
+
+Data: full Fashion-MNIST, from Debian's package dataset-fashion-mnist.
+
+    flows-train --config=flowback_fashion --workdir=runs/flowback_fashion
+
+Cost and score: see docs/samples.md.
+"""
+
+from ml_collections import ConfigDict
+
+from configs.defaults import fashion
+
+
+def get_config() -> ConfigDict:
+    config = fashion("flowback", steps=3000, learning_rate=4e-3)
+    config.model.update(features="facebook/dinov2-small", feature_resolution=28)
+    config.sample.guidance = 1.0
+    return config
