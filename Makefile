@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest -n auto --maxprocesses=4 --dist=loadfile
 
-.PHONY: install demo test test-all lint bench lock
+.PHONY: install demo test test-all lint api bench lock
 
 install: $(INSTALLED)
 
@@ -30,6 +30,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Records additions to the public interface, and rewrites docs/api.md.
+api: install
+	$(BIN)/python -m tests.public_api
 
 # TARFLOW is the path of your own checkout of apple/ml-tarflow; without it S and M have no peer.
 bench: install

@@ -31,6 +31,15 @@ def defaults(**values: Any) -> ConfigDict:
             },
             # Besides the builder's name, any of its arguments.
             "model": {"name": "tarflow"},
+            # Besides the name of a density to train on, any of its options.
+            "target": {"name": config_dict.placeholder(str)},
+            # The arguments of flows.objectives.reverse_kl, for a flow with a target.
+            "reverse_kl": {
+                "weight": 1.0,
+                "likelihood_weight": 0.0,
+                "force_weight": 0.0,
+                "anneal": 0.0,
+            },
             "optimizer": {
                 "learning_rate": 1e-3,
                 "final_learning_rate": 0.0,
@@ -78,3 +87,13 @@ def fashion(name: str, *, steps: int, learning_rate: float, **sizes: Any) -> Con
 def fashion_likelihood(name: str, **settings: Any) -> ConfigDict:
     """The setting of the likelihood comparison: no labels, and a logit transform."""
     return fashion(name, **{"num_classes": 0, "logit": 1e-6, **settings})
+
+
+def science(
+    model: dict[str, Any], target: dict[str, Any], *, steps: int, learning_rate: float, **keys: Any
+) -> ConfigDict:
+    """The setting that the presets with a target share."""
+    config = defaults(steps=steps, batch_size=256, log_every=100, model=model, target=target)
+    config.update(checkpoint_every=steps, sample_every=steps, eval_every=steps, **keys)
+    config.optimizer.learning_rate = learning_rate
+    return config

@@ -26,7 +26,9 @@ def make_parser() -> argparse.ArgumentParser:
     quality = task("quality", "compare samples with real images: Fréchet distance and more")
     classify = task("classify", "classify images by their likelihood under each class")
     caption = task("caption", "write a caption for each image")
-    for flags in (likelihood, quality, classify, caption):
+    reweight = task("reweight", "weigh samples to a target: log Z and averages, with errors")
+    fairness = task("fairness", "a fair encoder's accuracy, bound and trained adversary")
+    for flags in (likelihood, quality, classify, caption, fairness):
         split = "training" if flags is quality else "test"
         flags.add_argument("--data", metavar="SOURCE", help=f"by default the run's {split} split")
         flags.add_argument("--split", choices=["train", "validation", "test"], help="of the run")
@@ -35,7 +37,7 @@ def make_parser() -> argparse.ArgumentParser:
         flags.epilog = (
             "Any key of the run's config.data may be set too, such as --size=64 or --decimal=,"
         )
-    for flags in (likelihood, classify, caption):
+    for flags in (likelihood, classify, caption, fairness):
         flags.add_argument("--per_example", metavar="OUT.csv", help="one row per example")
     for flags in (likelihood, sample, quality):
         flags.add_argument("--unconditional", action="store_true", help="use the null class")
@@ -46,6 +48,11 @@ def make_parser() -> argparse.ArgumentParser:
         default="bayes",
         help="one pass a class, or one gradient in all",
     )
+
+    reweight.add_argument("--num", type=int, default=10_000, metavar="N", help="samples to draw")
+    reweight.add_argument("--target", help="by default the run's; a name, or JSON with options")
+    reweight.add_argument("--out", metavar="FILE.npz", help="the samples and their log-weights")
+    fairness.add_argument("--fairness", type=float, help="another one, for a categorical encoder")
 
     sample.add_argument("--num", type=int, metavar="N", help="100, or one per row of --conditions")
     sample.add_argument("--conditions", metavar="FILE", help="a table of the condition columns")
@@ -82,12 +89,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         from eval import hosts
         from eval.subject import Subject
         from flows.errors import check_positive
-        from flows.table_flow import TableFlow
+        from flows.table_flow import TableModel
 
         command.start(flags)
         check_positive(batch_size=flags.batch_size)
         subject = Subject.open(flags.workdir, data_flags)
-        if isinstance(subject.model, TableFlow):
+        if isinstance(subject.model, TableModel) or flags.task == "fairness":
             result = importlib.import_module("eval.tables").run(subject, flags)
         else:
             result = importlib.import_module(f"eval.{flags.task}").run(subject, flags)

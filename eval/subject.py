@@ -13,11 +13,13 @@ import flows
 from eval import values
 from flows.data import splits
 from flows.data.dataset import Dataset, Subset
+from flows.data.points import open_points
 from flows.data.sources import ImageOptions, open_split
 from flows.errors import InputError, check_positive, suggest
 from flows.model import Model
 from flows.pretrained.cache import digest
 from flows.storage import files
+from flows.targets.target import Target, open_target
 
 # In a run folder: the config, the versions and what the data was.
 CONFIG, RUN = "config.json", "run.json"
@@ -34,6 +36,8 @@ class Subject:
     recorded: dict[str, Any]
     # The keys of `data` that this command's flags set.
     changes: dict[str, Any]
+    # The run's whole config.
+    config: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def open(cls, workdir: str, data_flags: Sequence[str] = ()) -> "Subject":
@@ -47,9 +51,15 @@ class Subject:
         model, folder = flows.load(workdir), files.absolute(workdir)
         if not (folder / RUN).exists():
             return cls(model, {"bits": model.bits or 8, **changes}, (), {}, changes)
-        data, record = files.read_json(folder / CONFIG)["data"], files.read_json(folder / RUN)
+        config, record = files.read_json(folder / CONFIG), files.read_json(folder / RUN)
         names = tuple(record["data"]["info"]["class_names"])
-        return cls(model, data | changes, names, record["data"]["splits"], changes)
+        return cls(
+            model, config["data"] | changes, names, record["data"]["splits"], changes, config
+        )
+
+    @property
+    def target(self) -> Target | None:
+        return getattr(self.model, "target", None) or configured_target(self.config)
 
     @property
     def num_classes(self) -> int:
@@ -86,6 +96,9 @@ class Subject:
 
     def _other_data(self, source: str) -> Dataset:
         shape = self.model.event_shape
+        if self.target is not None:
+            # Another seed than that of the training data.
+            return open_points(self.target, source, seed=1)
         channels = {"channels": shape[2]} if len(shape) == 3 and shape[2] in (1, 3) else {}
         options = splits.options(ImageOptions, self.data | channels)
         if self.class_names or not self.num_classes:
@@ -106,7 +119,7 @@ class Subject:
     def own_split(self, name: str | None) -> tuple[Dataset, dict[str, Any]]:
         """A split of the run's data, by default the test split, and a description of it."""
         if not self.recorded:
-            raise InputError("A saved model has no data of its own. Give --data=SOURCE.")
+            raise InputError("This model has no data of its own. Give --data=SOURCE.")
         if name is None and "test" not in self.recorded and "validation" in self.recorded:
             logging.getLogger("flows").warning(
                 "The run has no test split, so these are its validation rows. For an unbiased "
@@ -116,7 +129,7 @@ class Subject:
         name = name or "test"
         if name not in self.recorded:
             raise InputError(f"The run has no {name} split. Give --data=SOURCE.")
-        dataset = getattr(splits.open_splits(self.data), name)
+        dataset = getattr(splits.open_splits(self.data, self.target), name)
         recorded = self.recorded[name].items()
         if dataset is None or not fingerprints(dataset, self.model).items() <= recorded:
             raise InputError(
@@ -125,6 +138,10 @@ class Subject:
                 "--data."
             )
         return dataset, {"source": self.data["source"], "split": name}
+
+
+def configured_target(config: dict[str, Any]) -> Target | None:
+    return open_target(config["target"]) if config.get("target", {}).get("name") else None
 
 
 def fingerprints(dataset: Dataset, model: Model) -> dict[str, str]:

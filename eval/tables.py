@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import importlib
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,10 +21,11 @@ from flows.data import splits
 from flows.data.dataset import ArrayDataset, Batch, DataInfo, check_weights
 from flows.data.tables.column import Column
 from flows.data.tables.dataset import TableDataset, log_notes
-from flows.data.tables.frames import read_rows, to_frame
+from flows.data.tables.frames import group_numbers, read_rows, to_frame
 from flows.data.tables.read import ReadOptions, read_table
 from flows.data.tables.write import write_table
 from flows.errors import InputError, check_positive
+from flows.fairness.model import FairModel
 from flows.storage.files import explain_full_disk
 from flows.table_plots import plot_table
 
@@ -45,9 +47,13 @@ PLOTTED_SAMPLES = 5000
 
 
 def run(subject: Subject, flags: argparse.Namespace) -> dict[str, Any]:
-    tasks = {"likelihood": _likelihood, "sample": _sample}
+    tasks: dict[str, Any] = {"likelihood": _likelihood, "sample": _sample}
+    if isinstance(subject.model, FairModel):
+        tasks = {"fairness": importlib.import_module("eval.fairness").run}
+    elif flags.task == "fairness":
+        raise InputError("fairness is for a fair encoder, such as --config=fair_gaussians trains.")
     if flags.task not in tasks:
-        raise InputError(f"A model of a table offers {' and '.join(tasks)}, not {flags.task}.")
+        raise InputError(f"This model of a table offers {' and '.join(tasks)}, not {flags.task}.")
     usable = {*_SWITCHES, *(field.name for field in dataclasses.fields(ReadOptions))}
     unusable = [name for name in _FOR_IMAGES if getattr(flags, name, None)]
     for name in [*unusable, *sorted(subject.changes.keys() - usable)]:
@@ -60,12 +66,7 @@ def run(subject: Subject, flags: argparse.Namespace) -> dict[str, Any]:
 def _likelihood(subject: Subject, flags: argparse.Namespace) -> dict[str, Any]:
     model, schema = subject.model, subject.model.schema
     out = flags.per_example and writers.check_output(flags.per_example, writers.TABLES)
-    if flags.data is not None and flags.split is not None:
-        raise InputError("--split picks a split of the run's data; leave out --data.")
-    frame, described = _data(subject, flags.data, flags.split)
-    if flags.limit is not None:
-        check_positive(limit=flags.limit)
-        frame = frame.iloc[: flags.limit]
+    frame, described = open_frame(subject, flags.data, flags.split, flags.limit)
     weighted = schema.weight in frame.columns
     rows = read_rows(frame, schema, [*schema.columns, *[Column(schema.weight)] * weighted])
     values, labels = rows.values[:, : len(schema.columns)], frame.index.to_numpy()
@@ -82,6 +83,9 @@ def _likelihood(subject: Subject, flags: argparse.Namespace) -> dict[str, Any]:
     scores = map_examples(score, places, flags.batch_size, flags.seed)["log_prob"]
     log_prob = scores[rows.kept].astype(np.float64)
     result = summarise(log_prob, labels[rows.kept]) | {"dropped": int(np.sum(~rows.kept))}
+    if schema.group in frame.columns:
+        groups = group_numbers(frame[schema.group][rows.kept])
+        result["groups"], result["standard_error"] = _error_by_groups(log_prob, groups)
     if weights is not None:
         counted = weights > 0
         result["weighted_log_likelihood"] = np.average(log_prob[counted], weights=weights[counted])
@@ -92,12 +96,19 @@ def _likelihood(subject: Subject, flags: argparse.Namespace) -> dict[str, Any]:
     return result | {"seed": flags.seed, "data": described}
 
 
+def _error_by_groups(values: np.ndarray, groups: np.ndarray) -> tuple[int, float]:
+    """The number of groups, and the error of the mean where only they are independent."""
+    sums = np.bincount(groups, values - values.mean())
+    error = np.sqrt(len(sums) * sums.var(ddof=1)) / len(values) if len(sums) > 1 else np.nan
+    return len(sums), float(error)
+
+
 def _sample(subject: Subject, flags: argparse.Namespace) -> dict[str, Any]:
     model, schema = subject.model, subject.model.schema
     out = writers.check_output(flags.out, (".png", ".npz", *writers.TABLES))
     data = conditions = None
     if out.suffix.lower() == ".png":
-        data = _data(subject, flags.data, "train")[0]
+        data = open_frame(subject, flags.data, None if flags.data else "train")[0]
         data = to_frame(read_rows(data, schema, schema.columns).values, schema.columns)
         conditions = data.sample(frac=1, random_state=0) if schema.conditions else None
     elif flags.data is not None:
@@ -133,19 +144,23 @@ def _sample(subject: Subject, flags: argparse.Namespace) -> dict[str, Any]:
     return result | {"conditional": bool(schema.conditions), **options}
 
 
-def _data(
-    subject: Subject, source: str | None, split: str | None
+def open_frame(
+    subject: Subject, source: str | None, split: str | None, limit: int | None = None
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """A file, or else a split of the run, and a description of it."""
     schema = subject.model.schema
+    if limit is not None:
+        check_positive(limit=limit)
     if source is not None:
-        return _read(subject, source, schema.columns), {"source": source}
+        if split is not None:
+            raise InputError("--split picks a split of the run's data; leave out --data.")
+        return _read(subject, source, schema.columns).iloc[:limit], {"source": source}
     table, described = subject.own_split(split)
     assert isinstance(table, TableDataset)
     frame = to_frame(table.values, table.schema.columns).set_axis(table.labels)
-    return frame if schema.weight is None else frame.assign(
-        **{schema.weight: table.weights}
-    ), described
+    others = {schema.weight: table.weights, schema.group: table.groups}
+    frame = frame.assign(**{name: cells for name, cells in others.items() if name is not None})
+    return frame.iloc[:limit], described
 
 
 def _read(subject: Subject, source: str, columns: Sequence[Column]) -> pd.DataFrame:

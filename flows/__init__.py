@@ -1,19 +1,21 @@
 """Normalizing flows in JAX."""
 
-from flows import bases, bijectors, models, nets, objectives, plots, pretrained, testing
+from flows import bases, bijectors, models, nets, objectives, plots, pretrained, targets, testing
 from flows.conditioning import Conditioning
 from flows.context import Context
-from flows.errors import InputError
+from flows.errors import InputError, RunError
 from flows.flow import Flow
 from flows.latent_flow import LatentFlow
 from flows.model import Model
 from flows.noise import Noise
 from flows.registry import register
+from flows.reweighting import Reweighted, reweight
 from flows.runtime import setup
-from flows.storage.models import load, save
+from flows.storage.models import load, open_part, save
 from flows.storage.tarflow import import_tarflow
 from flows.table_flow import TableFlow
 from flows.training.fit import fit
+from flows.training.optimizer import adamw
 
 __all__ = [
     "Conditioning",
@@ -23,7 +25,10 @@ __all__ = [
     "LatentFlow",
     "Model",
     "Noise",
+    "Reweighted",
+    "RunError",
     "TableFlow",
+    "adamw",
     "bases",
     "bijectors",
     "fit",
@@ -32,10 +37,13 @@ __all__ = [
     "models",
     "nets",
     "objectives",
+    "open_part",
     "plots",
     "pretrained",
     "register",
+    "reweight",
     "save",
     "setup",
+    "targets",
     "testing",
 ]

@@ -28,7 +28,7 @@ from flows.pretrained.vision import VisionEncoder
 class AlignedFlow(Flow):
     """`flow`, trained on -log p / D - `weight` * cos(MLP(hidden state), features).
 
-    The density is that of `flow`. Chen et al. 2025, arXiv:2511.22345.
+    The density is that of `flow`. This is FlowBack, arXiv:2511.22345.
 
     Args:
         flow: a TarFlow or a STARFlow, which ends in autoregressive blocks over patches.

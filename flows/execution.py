@@ -25,11 +25,11 @@ RowFunction = Callable[[Any, Any, Any], Any]
 _REPLICAS: dict[int, jax.Array] = {}
 
 
-def micro_batch_rows(event_shape: tuple[int, ...]) -> int | None:
+def micro_batch_rows(row_values: int) -> int | None:
     """The rows that one device should take at a time; None for all, as on an accelerator."""
-    if jax.default_backend() != "cpu":
+    if jax.default_backend() != "cpu" or not row_values:
         return None
-    return min(256, max(1, CPU_VALUES // math.prod(event_shape)))
+    return min(256, max(1, CPU_VALUES // row_values))
 
 
 def compiler_options(devices: int, sampling: bool = False) -> dict[str, Any]:
@@ -73,7 +73,7 @@ def over_rows(
     pinned = bool(leaves) and getattr(leaves[0], "committed", False)
     devices = 1 if pinned or count == 1 else jax.local_device_count()
     share = -(-count // devices)
-    size = micro_batch_rows(model.event_shape) or share
+    size = micro_batch_rows(model.row_values) or share
     chunks = -(-share // (max(size, CPU_SAMPLING_ROWS // sampling) if sampling else size))
     padded = devices * chunks * -(-share // chunks)
     mesh = _local_mesh() if devices > 1 else None

@@ -62,6 +62,10 @@ class Flow(Model):
         return self.base.shape
 
     @property
+    def space(self) -> str:
+        return self.base.space
+
+    @property
     def likelihood_kind(self) -> str:
         if self.noise.gaussian:
             return "density of noised data"
@@ -85,6 +89,9 @@ class Flow(Model):
         """Draws `n` examples with their log-densities, in one pass."""
         rows = self.sampled_rows(key, n, cond)
         return over_batch(_sample_and_log_prob, self, rows, (n,))
+
+    def propose(self, key: Any, n: int, cond: Cond = None) -> Mapped:
+        return self.sample_and_log_prob(key, n, cond)
 
     def encode(
         self, x: ArrayLike, cond: Cond = None

@@ -1,5 +1,6 @@
 """What is trained and saved."""
 
+import math
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Key
 
-from flows import arguments
+from flows import arguments, spaces
 from flows.conditioning import Conditioning
 from flows.context import Cond
 from flows.data.dataset import ArrayDataset, Batch, DataInfo, Dataset, Subset, check_weights
@@ -51,6 +52,16 @@ class Model(nnx.Module):
         """What `log_prob` is the logarithm of, in words."""
         return "none"
 
+    @property
+    def row_values(self) -> int:
+        """The size of one example's work, which sets a CPU's micro-batches; 0 for none."""
+        return math.prod(self.event_shape)
+
+    @property
+    def space(self) -> str:
+        """Where the samples lie, in words."""
+        return spaces.REAL
+
     def default_objective(self) -> "Objective":
         """The loss that `fit` uses unless it is given one."""
         raise InputError(f"{type(self).__name__} has no default objective; pass objective=.")
@@ -92,6 +103,10 @@ class Model(nnx.Module):
 
     def sample(self, key: Any, n: int, cond: Cond = None, **options: Any) -> Any:
         raise InputError(f"{type(self).__name__} is not generative, so it cannot sample.")
+
+    def propose(self, key: Any, n: int, cond: Cond = None) -> tuple[Any, Any]:
+        """Samples for `flows.reweight`, each with the log-density that divides its weight."""
+        raise InputError(f"{type(self).__name__} has no samples of known density to reweight.")
 
     def check_levels(self, x: np.ndarray) -> None:
         """Refuses images outside the model's levels."""

@@ -42,11 +42,13 @@ def register(builder: Callable[P, M]) -> Callable[P, M]:
         for key, value in bound.arguments.items():
             if key in openers and value is not None:
                 part = bound.arguments[key] = openers[key](value)
-                recorded[key] = json.loads(part.recipe)
+                recorded[key] = json.loads(part.recipe or "null")
             elif key != "rngs":
                 recorded[key] = bound.arguments[key] = _plain(value, f"{name}'s argument {key}")
         model = builder(*bound.args, **bound.kwargs)
-        model.recipe = json.dumps({"builder": name, "arguments": recorded})
+        # A part without a recipe, such as a target that is not registered, cannot be rebuilt.
+        named = all(recorded[key] or bound.arguments[key] is None for key in openers)
+        model.recipe = json.dumps({"builder": name, "arguments": recorded}) if named else None
         return model
 
     _BUILDERS[name] = build_and_record

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Key
+from jaxtyping import Array, Float, Key, UInt64
 
 from flows import arguments
 from flows.data.dataset import Batch, DataInfo, Dataset
@@ -14,6 +14,7 @@ from flows.errors import InputError
 from flows.flow import Flow
 from flows.model import Model
 from flows.objectives.base import Losses, Objective
+from flows.objectives.dependent import dependent_likelihood
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,7 +22,47 @@ if TYPE_CHECKING:
     from flows.data.tables.schema import Schema, Values
 
 
-class TableFlow(Model):
+class TableModel(Model):
+    """A model whose data are the named columns that its `schema` describes."""
+
+    def __init__(self, schema: "Schema"):
+        self.schema, self.event_shape = schema, (len(schema.modelled),)
+
+    def make_dataset(self, x: Any, cond: Any = None, weights: Any = None) -> Dataset:
+        from flows.data.tables.dataset import TableDataset
+
+        return TableDataset.of(self._joined(x, cond), self.schema, weights)
+
+    def adopt(self, info: DataInfo) -> None:
+        assert info.schema is not None
+        self.schema = self.schema.from_json(info.schema)
+        if self.recipe is not None:
+            recipe = json.loads(self.recipe)
+            recipe["arguments"]["schema"] = info.schema
+            self.recipe = json.dumps(recipe)
+
+    def _joined(self, x: Any, cond: Any) -> "pd.DataFrame":
+        from flows.data.tables.frames import as_frame
+
+        frame = as_frame(x)
+        if cond is None:
+            return frame
+        given = as_frame(cond)
+        if not self.schema.conditions or not {c.name for c in self.schema.conditions} >= set(given):
+            raise InputError("cond may hold only columns that the model was built to condition on.")
+        if len(given) not in (1, len(frame)):
+            raise InputError(f"cond has {len(given)} rows. Give one, or one per row of the table.")
+        rows = np.arange(len(frame)) % len(given)
+        return frame.assign(**{name: cells.to_numpy()[rows] for name, cells in given.items()})
+
+
+def row_seeds(keys: Any, count: int) -> UInt64[np.ndarray, " count"]:
+    """The seeds of `Schema.to_flow`, from one key or one a row."""
+    words = np.asarray(arguments.keys(keys, (count,)), np.uint64)
+    return words[:, 0] << 32 | words[:, -1]
+
+
+class TableFlow(TableModel):
     """A `schema`, which maps named columns to values of order one, and a `flow` on those.
 
     The schema works on the host in float64, so these methods cannot be traced by JAX. Columns
@@ -29,7 +70,8 @@ class TableFlow(Model):
     """
 
     def __init__(self, schema: "Schema", flow: Flow):
-        self.schema, self.flow, self.event_shape = schema, flow, flow.event_shape
+        super().__init__(schema)
+        self.flow = flow
 
     @property
     def likelihood_kind(self) -> str:
@@ -74,11 +116,7 @@ class TableFlow(Model):
 
     def score_values(self, values: "Values", keys: Any) -> Float[np.ndarray, " n"]:
         """`log_prob` of checked values, with one key per row, or None for no noise."""
-        seeds = None
-        if keys is not None:
-            words = np.asarray(arguments.keys(keys, (len(values),)), np.uint64)
-            seeds = words[:, 0] << 32 | words[:, -1]
-        batch = self.schema.to_flow(values, seeds)
+        batch = self.schema.to_flow(values, None if keys is None else row_seeds(keys, len(values)))
         return np.asarray(self.flow.log_prob(batch["x"], batch.get("cond"))) + batch["log_det"]
 
     def read_conditions(self, cond: Any) -> Float[np.ndarray, "n conditions"]:
@@ -102,44 +140,25 @@ class TableFlow(Model):
         return rows.values
 
     def default_objective(self) -> Objective:
+        if self.schema.group is not None:
+            return _InTableUnits(dependent_likelihood(self.schema.correlation))
         return _InTableUnits(self.flow.default_objective())
-
-    def make_dataset(self, x: Any, cond: Any = None, weights: Any = None) -> Dataset:
-        from flows.data.tables.dataset import TableDataset
-
-        return TableDataset.of(self._joined(x, cond), self.schema, weights)
-
-    def adopt(self, info: DataInfo) -> None:
-        assert info.schema is not None
-        self.schema = self.schema.from_json(info.schema)
-        if self.recipe is not None:
-            recipe = json.loads(self.recipe)
-            recipe["arguments"]["schema"] = info.schema
-            self.recipe = json.dumps(recipe)
 
     def initialize(self, batch: Batch, keys: Key[Array, " n"]) -> None:
         self.flow.initialize(batch, keys)
 
-    def _joined(self, x: Any, cond: Any) -> "pd.DataFrame":
-        from flows.data.tables.frames import as_frame
-
-        frame = as_frame(x)
-        if cond is None:
-            return frame
-        given = as_frame(cond)
-        if not self.schema.conditions or not {c.name for c in self.schema.conditions} >= set(given):
-            raise InputError("cond may hold only columns that the model was built to condition on.")
-        if len(given) not in (1, len(frame)):
-            raise InputError(f"cond has {len(given)} rows. Give one, or one per row of the table.")
-        rows = np.arange(len(frame)) % len(given)
-        return frame.assign(**{name: cells.to_numpy()[rows] for name, cells in given.items()})
-
 
 @dataclasses.dataclass(frozen=True)
 class _InTableUnits(Objective):
-    """The flow's maximum likelihood, plus the log-det of what the schema did on the host."""
+    """The flow's loss, with the log-det of what the schema did on the host."""
 
     likelihood: Objective
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "couples_rows", self.likelihood.couples_rows)
+
+    def annotate(self, dataset: Dataset, training: bool) -> Dataset:
+        return self.likelihood.annotate(dataset, training)
 
     def __call__(
         self, model: TableFlow, batch: Batch, keys: Key[Array, " n"], progress: Float[Array, ""]
@@ -150,6 +169,8 @@ class _InTableUnits(Objective):
         return self._shift(self.likelihood.evaluate(model.flow, batch, keys), batch)
 
     def _shift(self, losses: Losses, batch: Batch) -> Losses:
-        log_prob = losses.metrics["log_likelihood"] + batch["log_det"]
+        metrics = dict(losses.metrics)
+        if "log_likelihood" in metrics:  # Score matching has none.
+            metrics["log_likelihood"] += batch["log_det"]
         updates = {f"flow/{name}": value for name, value in losses.updates.items()}
-        return Losses(-log_prob / batch["x"].shape[1], {"log_likelihood": log_prob}, updates)
+        return Losses(losses.loss - batch["log_det"] / batch["x"].shape[1], metrics, updates)

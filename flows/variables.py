@@ -4,6 +4,8 @@ from typing import TypeVar
 
 from flax import nnx
 
+__all__ = ["Constant", "frozen"]
+
 M = TypeVar("M", bound=nnx.Module)
 
 

@@ -14,14 +14,16 @@ from ml_collections import ConfigDict
 import configs
 from configs.defaults import defaults
 from eval import command, values
-from eval.subject import RUN
+from eval.subject import RUN, configured_target
 from flows import registry
 from flows.data import splits
-from flows.data.dataset import DataInfo
+from flows.data.dataset import DataInfo, Source
 from flows.data.images.layout import some
 from flows.errors import InputError, check_positive, suggest
 from flows.model import Model
+from flows.objectives import Objective, reverse_kl
 from flows.storage import files
+from flows.targets.target import find_target
 from flows.training.optimizer import adamw
 from flows.training.trainer import Settings
 
@@ -41,6 +43,14 @@ def load_config(name: str, overrides: Sequence[str] = ()) -> Config:
     builder = texts.get("model.name", given.get("model.name", base.model.name))
     kinds |= {f"model.{key}": kind for key, (_, kind) in _builder_arguments(builder).items()}
     config = default_values(builder)
+    name = values.parse("target.name", texts.get("target.name", "none"), str | None)
+    if "target.name" in texts and name != given.get("target.name"):
+        # A preset's options are those of its own target.
+        given = {key: value for key, value in given.items() if not key.startswith("target.")}
+    if name := name or given.get("target.name"):
+        hints = typing.get_type_hints(factory := find_target(name))
+        for key, parameter in inspect.signature(factory).parameters.items():
+            config[f"target.{key}"], kinds[f"target.{key}"] = parameter.default, hints.get(key, Any)
     for key in [*given, *texts]:
         if key not in kinds:
             # A right name in the wrong section is the likeliest slip.
@@ -50,7 +60,7 @@ def load_config(name: str, overrides: Sequence[str] = ()) -> Config:
     config |= {key: values.conform(key, value, kinds[key]) for key, value in given.items()}
     config |= {key: values.parse(key, text, kinds[key]) for key, text in texts.items()}
     for key in [key for key, value in config.items() if value is inspect.Parameter.empty]:
-        raise InputError(f"The builder {builder} needs a value for --config.{key}.")
+        raise InputError(f"This config needs a value for --config.{key}.")
     check_positive(**{key: config[key] for key in ("checkpoint_every", "keep_checkpoints")})
     nested = _nest(config)
     # So that the run resumes from any folder.
@@ -81,6 +91,8 @@ def model_maker(config: Config, info: DataInfo) -> Callable[[], Any]:
             arguments[key] = getattr(info, key)
     if info.kind == "image" and arguments.get("bits", info.bits) != info.bits:
         raise InputError("Set the bit depth with --config.data.bits; the model follows the data.")
+    if "target" in parameters:
+        arguments["target"] = configured_target(config)
     if info.schema is not None and "schema" not in parameters:
         name, arguments = "on_table", {"builder": name, "arguments": arguments}
     if info.schema is not None:
@@ -113,13 +125,36 @@ def check_classes(config: Config, model: Model, info: DataInfo) -> None:
 def parts(config: Config) -> dict[str, str]:
     """The builder's arguments that name another model or a pretrained network."""
     keys = registry.parts(registry.find_builder(config["model"]["name"]))
-    return {key: config["model"][key] for key in keys if isinstance(config["model"][key], str)}
+    return {
+        key: value
+        for key, value in config["model"].items()
+        if key in keys and isinstance(value, str)
+    }
 
 
 def default_values(builder: str) -> dict[str, Any]:
     """The value of each dotted key that a config leaves out."""
     own = {f"model.{key}": default for key, (default, _) in _builder_arguments(builder).items()}
     return flatten(defaults().to_dict()) | own
+
+
+def open_data(config: Config) -> tuple[Source | None, DataInfo]:
+    """The splits, which a run on a target may do without, and what an example is."""
+    target = configured_target(config)
+    if target is not None and not config["data"]["source"]:
+        return None, DataInfo("vector", target.shape)
+    source = splits.open_splits(config["data"], target)
+    return source, source.train.info
+
+
+def objective(config: Config, model: Model) -> Objective:
+    """Reverse KL where there is a target that the model does not hold itself, else its own."""
+    target = configured_target(config)
+    if target is not None and not hasattr(model, "target"):
+        return reverse_kl(target, **config["reverse_kl"])
+    if config["reverse_kl"] != defaults().reverse_kl.to_dict():
+        raise InputError("The keys of reverse_kl are for a flow with --config.target.name.")
+    return model.default_objective()
 
 
 def settings(config: Config) -> Settings:
@@ -163,11 +198,13 @@ def _builder_arguments(name: str) -> dict[str, tuple[Any, Any]]:
     hints = typing.get_type_hints(builder)
     found: dict[str, tuple[Any, Any]] = {}
     for key, parameter in list(inspect.signature(builder).parameters.items())[1:]:
+        if key in ("rngs", "schema", "target"):
+            continue
         if key in _FROM_DATA:
             found[key] = (None, int | None)
         elif key in registry.parts(builder):
             found[key] = (parameter.default, str | None)
-        elif key not in ("rngs", "schema"):
+        else:
             found[key] = (parameter.default, hints.get(key, Any))
     return found
 

@@ -10,8 +10,8 @@ import numpy as np
 from flax import nnx
 
 from flows.bijectors import Continuous
-from flows.data.dataset import Batch, DataInfo
-from flows.data.splits import open_splits
+from flows.data.dataset import ArrayDataset, Batch, DataInfo, Dataset
+from flows.objectives.base import check_data
 from flows.skeleton import split
 from flows.training.cost import count_flops
 from flows.training.layout import Layout, group_size, make_mesh, state_spec
@@ -22,19 +22,24 @@ from train.config import Config
 
 def dry_run(config: Config) -> dict[str, Any]:
     """Parameters, FLOPs a step and memory a device. No model array is allocated."""
-    settings, (info, row) = configuration.settings(config), _example(config)
+    settings, (info, train) = configuration.settings(config), _data(config)
     at_hand = {key for key, path in configuration.parts(config).items() if Path(path).exists()}
     assumed = {k: v for k, v in (config["dry_run"]["parts"] or {}).items() if k not in at_hand}
     config = config | {"model": config["model"] | assumed}
     model = nnx.eval_shape(configuration.model_maker(config, info))
     configuration.check_classes(config, model, info)
+    objective = configuration.objective(config, model)
+    check_data(objective, train)
+    number = np.zeros(1, np.int32)
+    row = {} if train is None else objective.annotate(train, training=True).take(number)
+    row |= {"weight": np.ones(1, np.float32), "position": number, "index": number}
     for encoder in (*model.encoders, *model.training_encoders):
         row[encoder.key] = np.zeros((1, *encoder.shape(info.shape)), np.float32)
     skeleton, arrays = split(model)
     devices = config["dry_run"]["devices"] or jax.device_count()
     fsdp = group_size(settings.fsdp, devices)
     layout = Layout(make_mesh(), settings.batch_size, 1, 1)
-    optimizer, objective = configuration.optimizer(config), model.default_objective()
+    optimizer = configuration.optimizer(config)
     step = Step(skeleton, objective, optimizer, layout, settings.steps, 0, settings.average)
     state = jax.eval_shape(step.initial_state, arrays)
 
@@ -80,19 +85,16 @@ def _solves_odes(model: nnx.Module) -> bool:
     return any(isinstance(module, Continuous) for _, module in nnx.iter_modules(model))
 
 
-def _example(config: Config) -> tuple[DataInfo, Batch]:
-    """What an example is, and a batch of one."""
-    assumed, data = config["dry_run"], config["data"]
+def _data(config: Config) -> tuple[DataInfo, Dataset | None]:
+    """What an example is, and the training rows, or one that stands for them."""
+    assumed, bits = config["dry_run"], config["data"]["bits"]
     if assumed["shape"] is None:
-        train = open_splits(data).train
-        info, row = train.info, train.take(np.zeros(1, np.int64))
-    else:
-        shape, classes = tuple(assumed["shape"]), assumed["num_classes"]
-        info = DataInfo("image" if len(shape) == 3 else "vector", shape, classes, bits=data["bits"])
-        row = {"x": np.zeros((1, *shape), np.float32)}
-        row |= {"cond": np.zeros(1, np.int32)} if classes else {}
-    number = np.zeros(1, np.int32)
-    return info, row | {"weight": np.ones(1, np.float32), "position": number, "index": number}
+        source, info = configuration.open_data(config)
+        return info, None if source is None else source.train
+    shape, classes = tuple(assumed["shape"]), assumed["num_classes"]
+    info = DataInfo("image" if len(shape) == 3 else "vector", shape, classes, bits=bits)
+    labels = np.zeros(1, np.int32) if classes else None
+    return info, ArrayDataset({"x": np.zeros((1, *shape), np.float32), "cond": labels}, info)
 
 
 def _bytes(tree: Any, fsdp: int = 1) -> int:

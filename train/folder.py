@@ -14,7 +14,7 @@ import jax
 from etils import epath
 
 from eval.subject import CONFIG, RUN, fingerprints
-from flows.data.dataset import Source
+from flows.data.dataset import DataInfo, Source
 from flows.errors import InputError
 from flows.model import Model
 from flows.storage import files
@@ -45,14 +45,14 @@ MAY_CHANGE = (
 _PACKAGES = ("flows-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
-def describe_data(source: Source, model: Model) -> dict[str, Any]:
+def describe_data(source: Source | None, info: DataInfo, model: Model) -> dict[str, Any]:
     """What an example is, and the count and fingerprint of each split."""
     splits = {
         name: {"count": len(split), **fingerprints(split, model)}
-        for name, split in vars(source).items()
+        for name, split in (vars(source) if source else {}).items()
         if split is not None
     }
-    return {"info": dataclasses.asdict(source.train.info), "splits": splits}
+    return {"info": dataclasses.asdict(info), "splits": splits}
 
 
 def check_config(folder: epath.Path, config: Config) -> None:

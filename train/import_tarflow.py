@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from eval import command
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="flows-import-tarflow",
         description="Turns a checkpoint of apple/ml-tarflow into an ordinary saved model.",
@@ -20,7 +20,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         type=noise,
         help="as in the end of the authors' file name, such as 0.05; or 'uniform'",
     )
-    flags = parser.parse_args(argv)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    flags = make_parser().parse_args(argv)
 
     def work() -> None:
         import flows

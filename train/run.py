@@ -11,7 +11,6 @@ from flax import nnx
 from eval import hosts, writers
 from flows import arguments
 from flows.context import Context
-from flows.data.splits import open_splits
 from flows.errors import InputError, check_positive
 from flows.model import Model
 from flows.pretrained.cache import with_encodings
@@ -36,20 +35,22 @@ def train(
     stop = settings.steps if stop_after is None else min(stop_after, settings.steps)
     check_positive(stop_after=stop)
     run_folder.check_config(folder, config)
-    source = open_splits(config["data"])
-    if settings.patience is not None and source.validation is None:
+    source, info = configuration.open_data(config)
+    rows, held_out = (source.train, source.validation) if source else (None, None)
+    if settings.patience is not None and held_out is None:
         raise InputError("patience needs validation rows. Set --config.data.validation=0.1.")
-    build = configuration.model_maker(run_folder.with_own_parts(folder, config), source.train.info)
+    build = configuration.model_maker(run_folder.with_own_parts(folder, config), info)
     # A model that is to be sharded may not fit on one device, so only its shapes are made here.
     model = build() if settings.fsdp == 1 else nnx.eval_shape(build)
-    configuration.check_classes(config, model, source.train.info)
+    configuration.check_classes(config, model, info)
     rows, held_out = (
         None if split is None else with_encodings(split, model.encoders)
-        for split in (source.train, source.validation)
+        for split in (rows, held_out)
     )
-    trainer = Trainer(model, rows, held_out, configuration.optimizer(config), settings)
+    objective = configuration.objective(config, model)
+    trainer = Trainer(model, rows, held_out, configuration.optimizer(config), settings, objective)
     sample_options = _sample_options(model, config)
-    data, description = run_folder.describe_data(source, model), describe(model)
+    data, description = run_folder.describe_data(source, info, model), describe(model)
     shared = {name: value for name, value in config.items() if name != "data"}
     hosts.check_same("config or data", [shared, data, description])
 
@@ -69,10 +70,10 @@ def train(
             trainer.start(model if settings.fsdp == 1 else build)
         del model
         log.info(
-            "%s with %s parameters, on %s examples and %d %s device(s).",
+            "%s with %s parameters, on %s and %d %s device(s).",
             config["model"]["name"],
             f"{sum(array.size for array in trainer.shapes['params'].values()):,}",
-            f"{len(source.train):,}",
+            f"{len(source.train):,} examples" if source else config["target"]["name"],
             jax.device_count(),
             jax.default_backend(),
         )

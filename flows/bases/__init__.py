@@ -2,6 +2,8 @@
 
 from flows.bases.base import Base
 from flows.bases.normal import Normal
+from flows.bases.rigid import RigidBodies
 from flows.bases.student_t import StudentT
+from flows.bases.uniform import Uniform
 
-__all__ = ["Base", "Normal", "StudentT"]
+__all__ = ["Base", "Normal", "RigidBodies", "StudentT", "Uniform"]

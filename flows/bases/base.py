@@ -3,6 +3,7 @@
 from flax import nnx
 from jaxtyping import Array, Float, Key
 
+from flows import spaces
 from flows.context import Cond, Context
 
 Latents = Float[Array, "n *latent"]
@@ -13,6 +14,8 @@ class Base(nnx.Module):
 
     shape: tuple[int, ...]
     options: tuple[str, ...] = ()
+    # Where the latents lie, and so the flow's samples unless a bijector moves them elsewhere.
+    space: str = spaces.REAL
 
     def log_prob(
         self, z: Latents, cond: Cond = None, ctx: Context | None = None

@@ -7,14 +7,17 @@ from flows.bijectors.chain import Chain, Stack
 from flows.bijectors.continuous import Continuous
 from flows.bijectors.corner_convolution import CInCConvolution, FInCConvolution
 from flows.bijectors.coupling import Coupling, QuadCoupling
+from flows.bijectors.dense import DenseLinear, LeakySoftplus
 from flows.bijectors.factor_out import FactorOut
 from flows.bijectors.linear import LULinear, Permute
 from flows.bijectors.maps import Additive, Affine, Map, SoftplusAffine
 from flows.bijectors.masked_autoregressive import MaskedAutoregressive
 from flows.bijectors.pointwise import Pointwise
 from flows.bijectors.preprocessing import Logit, Rescale
+from flows.bijectors.rigid import RigidCoupling
 from flows.bijectors.shapes import Patchify, Reshape, Squeeze
 from flows.bijectors.shared import Shared
+from flows.bijectors.smooth import Smooth
 from flows.bijectors.solvers import Jacobi
 from flows.bijectors.spline import Spline
 from flows.bijectors.splits import Channels, Mask, TokenPairs
@@ -31,11 +34,13 @@ __all__ = [
     "Channels",
     "Continuous",
     "Coupling",
+    "DenseLinear",
     "FInCConvolution",
     "FactorOut",
     "Inverse",
     "Jacobi",
     "LULinear",
+    "LeakySoftplus",
     "Logit",
     "Map",
     "Mask",
@@ -46,7 +51,9 @@ __all__ = [
     "QuadCoupling",
     "Rescale",
     "Reshape",
+    "RigidCoupling",
     "Shared",
+    "Smooth",
     "SoftplusAffine",
     "Spline",
     "Squeeze",

@@ -30,7 +30,8 @@ class Continuous(Bijector):
     example whose solve fails becomes NaN. Only reverse-mode derivatives exist.
 
     Args:
-        field: called as `field(z, t, cond)` with a batch `z` and one time `t`.
+        field: called as `field(z, t, cond)` with a batch `z` and one time `t`. If it has a method
+            `with_divergence` of the same arguments, that gives both the velocity and the trace.
         tolerance: the absolute and relative error of one step.
         max_steps: after this many adaptive steps a solve has failed.
         adjoint: "checkpointed" differentiates the solver's steps. "backsolve" solves the adjoint
@@ -136,6 +137,8 @@ def _largest(errors: Mapped) -> Float[Array, ""]:
 def _rates(t: Float[Array, ""], state: Mapped, args: tuple[Any, Cond, Values | None]) -> Mapped:
     """The velocity and its divergence. Jitted, because diffrax traces it many times."""
     (z, _), (field, cond, signs) = state, args
+    if hasattr(field, "with_divergence"):
+        return field.with_divergence(z, t, cond)
     velocity, pull_back = jax.vjp(lambda z: field(z, t, cond).astype(z.dtype), z)
     if velocity.shape != z.shape:
         raise InputError(f"The field must keep the shape {z.shape}, but gave {velocity.shape}.")

@@ -17,7 +17,7 @@ Elements = Float[Array, "*shape"]
 
 
 class Map(abc.ABC):
-    """An elementwise map. It holds no variables, and raw parameters of zero give the identity.
+    """An elementwise map. It holds no variables, and raw parameters of zero change little.
 
     Both directions return the mapped values and the log of the slope at each of them.
     """

@@ -24,15 +24,14 @@ class Patchify(Bijector):
                 f"patch_size {patch_size} does not divide the {height}x{width} image. "
                 f"Use one of {fitting}, or resize or pad the images."
             )
-        self.patch_size, self.rows = patch_size, height // patch_size
-        self.grid = (self.rows, width // patch_size)
+        self.patch_size, self.grid = patch_size, (height // patch_size, width // patch_size)
         self.latent_shape = (math.prod(self.grid), channels * patch_size**2)
 
     def forward_and_log_det(
         self, z: Values, cond: Cond = None, ctx: Context | None = None
     ) -> Mapped:
         pattern = "n (h w) (c p q) -> n (h p) (w q) c"
-        x = einops.rearrange(z, pattern, h=self.rows, p=self.patch_size, q=self.patch_size)
+        x = einops.rearrange(z, pattern, h=self.grid[0], p=self.patch_size, q=self.patch_size)
         return x, constant_log_det(z)
 
     def inverse_and_log_det(

@@ -74,18 +74,25 @@ def ordered_batches(
 
 
 def hold_out(dataset: Dataset, amount: float, seed: int) -> tuple[Dataset, Dataset]:
-    """A random split into (train, validation). `amount` is a fraction below 1, or a count."""
+    """A random split into (train, validation). `amount` is a fraction below 1, or a count.
+
+    Groups of rows stay whole, so a little more may be held out.
+    """
     if not amount > 0 or (amount >= 1 and amount % 1 != 0):
         raise InputError(
             f"Cannot hold out {amount} rows: give a fraction between 0 and 1, or a whole number."
         )
     count = max(1, round(amount * len(dataset))) if amount < 1 else int(amount)
+    rows = _generator(seed, _HOLD_OUT).permutation(len(dataset))
+    if dataset.groups is not None and count < len(dataset):
+        place = _generator(seed, _HOLD_OUT).permutation(dataset.groups.max() + 1)[dataset.groups]
+        rows = np.argsort(place, kind="stable")
+        count = int(np.sum(place <= place[rows[count - 1]]))
     if count >= len(dataset):
         raise InputError(
             f"Holding out {count} of {len(dataset)} rows for validation leaves none to train on. "
             "Hold out fewer, or add data."
         )
-    rows = _generator(seed, _HOLD_OUT).permutation(len(dataset))
     return Subset(dataset, np.sort(rows[count:])), Subset(dataset, np.sort(rows[:count]))
 
 

@@ -36,6 +36,8 @@ class Dataset(abc.ABC):
     info: DataInfo
     # How many forms augmentation gives a row, chosen by seed % variants; None for countless.
     variants: int | None = 1
+    # A number for each row's group, where rows depend on others of their group.
+    groups: Int[np.ndarray, " rows"] | None = None
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
@@ -102,6 +104,7 @@ class Subset(Dataset):
     def __init__(self, whole: Dataset, rows: Int[np.ndarray, " n"]):
         self.whole, self.rows, self.info = whole, np.asarray(rows, np.int64), whole.info
         self.variants = whole.variants
+        self.groups = None if whole.groups is None else whole.groups[self.rows]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -117,6 +120,19 @@ class Subset(Dataset):
     def fingerprint(self) -> str:
         described = self.whole.fingerprint().encode() + self.rows.tobytes()
         return hashlib.sha256(described).hexdigest()[:16]
+
+
+class Annotated(Subset):
+    """A data set with more arrays in its batches, each with one entry a row."""
+
+    def __init__(self, whole: Dataset, fields: dict[str, np.ndarray]):
+        super().__init__(whole, np.arange(len(whole)))
+        self.fields = fields
+
+    def take(
+        self, rows: Int[np.ndarray, " n"], seeds: UInt64[np.ndarray, " n"] | None = None
+    ) -> Batch:
+        return self.whole.take(rows, seeds) | _take(self.fields, rows)
 
 
 def source_rows(dataset: Dataset) -> tuple[Dataset, Int[np.ndarray, " n"]]:

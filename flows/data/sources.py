@@ -5,6 +5,8 @@ import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from flows.data.dataset import Dataset, Source
 from flows.data.images.dataset import ImageDataset
 from flows.data.images.fashion import open_fashion_mnist, open_fashion_small
@@ -13,10 +15,10 @@ from flows.data.images.options import ImageOptions
 from flows.data.images.scoring import join, match_classes
 from flows.data.tables.declarations import Declarations
 from flows.data.tables.options import ReadOptions
-from flows.data.toys import TOYS, open_toy
+from flows.data.toys import TABLES, TOYS, open_toy
 from flows.errors import InputError
 
-__all__ = ["ImageOptions", "open_source", "open_split"]
+__all__ = ["ImageOptions", "open_source"]
 
 _DEFAULTS, _INFER, _UNDECLARED = ImageOptions(), ReadOptions(), Declarations()
 _NAMED: dict[str, Callable[[ImageOptions], Source]] = {
@@ -46,6 +48,11 @@ def open_source(
     _warn_of_tfds_options(source, options)
     if source in _NAMED:
         return _NAMED[source](options)
+    if source.startswith("toy:") and (table := TABLES.get(source.removeprefix("toy:"))):
+        from flows.data.tables.dataset import open_frame
+        from flows.data.tables.frames import as_frame
+
+        return open_frame(as_frame(table(np.random.default_rng(0))), declared, source)
     if source.startswith("toy:"):
         return open_toy(source.removeprefix("toy:"))
     path = Path(source).expanduser()
@@ -104,7 +111,7 @@ def _open_file(
 
 def _nearest(source: str, path: Path) -> str:
     """A sentence that offers the nearest name, or the nearest path that exists."""
-    names = [*_NAMED, *(f"toy:{name}" for name in TOYS)]
+    names = [*_NAMED, *(f"toy:{name}" for name in [*TOYS, *TABLES])]
     nearest = difflib.get_close_matches(source, names, n=1)
     missing = next((part for part in (path, *path.parents) if part.parent.is_dir()), path)
     siblings = [sibling.name for sibling in missing.parent.iterdir()]

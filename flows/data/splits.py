@@ -7,10 +7,12 @@ from typing import Any
 
 from flows.data.batches import hold_out
 from flows.data.dataset import Source
+from flows.data.points import open_points
 from flows.data.sources import ImageOptions, open_source
 from flows.data.tables.declarations import Declarations
 from flows.data.tables.options import ReadOptions
 from flows.errors import InputError
+from flows.targets.target import Target
 
 Options = typing.TypeVar("Options", ImageOptions, ReadOptions, Declarations)
 _KINDS = (ImageOptions, ReadOptions, Declarations)
@@ -32,16 +34,18 @@ def options(kind: type[Options], data: dict[str, Any]) -> Options:
     return kind(**given)
 
 
-def open_splits(data: dict[str, Any]) -> Source:
-    """Opens `data["source"]`, and holds out training rows for each split that it lacks."""
+def open_splits(data: dict[str, Any], target: Target | None = None) -> Source:
+    """Opens `data["source"]`, and holds out training rows for each split that it lacks.
+
+    The source "target:N" is N samples of `target`.
+    """
     if not data["source"]:
         raise InputError("This config has no data of its own. Set --config.data.source=PATH.")
-    source = open_source(
-        data["source"],
-        options(ImageOptions, data),
-        options(ReadOptions, data),
-        options(Declarations, data),
-    )
+    if target is not None or data["source"].startswith("target:"):
+        source = Source(open_points(target, data["source"], seed=0))
+    else:
+        kinds: Any = (options(kind, data) for kind in _KINDS)
+        source = open_source(data["source"], *kinds)
     train, validation, test = source.train, source.validation, source.test
     # The seeds are fixed, so that runs with different seeds are judged on the same rows.
     if test is None and data["test"]:

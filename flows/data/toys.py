@@ -62,9 +62,28 @@ TOYS: dict[str, tuple[Callable[[np.random.Generator, Labels], Points], int]] = {
 }
 
 
+def _two_groups(rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """Normals around (0, -1) and (0, 1). The label is x1 > 0, which the group does not affect."""
+    group, (x1, x2) = rng.integers(2, size=20_000), rng.normal(size=(2, 20_000))
+    names = {"group": np.array(["a", "b"])[group], "label": np.where(x1 > 0, "yes", "no")}
+    return {"x1": x1, "x2": x2 + 2 * group - 1, **names}
+
+
+def _families(rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """A banana whose latents have correlation 0.8 within families of very unequal sizes."""
+    family = np.repeat(np.arange(400), np.ceil(500 / np.arange(1, 401)).astype(int))
+    shared, own = rng.normal(size=(2, 400))[:, family], rng.normal(size=(2, len(family)))
+    z1, z2 = np.sqrt(0.8) * shared + np.sqrt(0.2) * own
+    return {"x1": z1 + z2**2, "x2": 2 * z2, "family": family}
+
+
+# Toys with named columns.
+TABLES = {"two_groups": _two_groups, "families": _families}
+
+
 def open_toy(name: str) -> Source:
     """Train and test rows {"x": float32 (n, 2)}, with "cond" where the toy has classes."""
-    check_choice("toy density", name, TOYS)
+    check_choice("toy density", name, [*TOYS, *TABLES])
     sampler, classes = TOYS[name]
     info = DataInfo(kind="vector", shape=(2,), num_classes=classes)
 

@@ -1,5 +1,6 @@
 """BiFlow."""
 
+import math
 from typing import Annotated, Any
 
 from flax import nnx
@@ -31,7 +32,8 @@ class Reverse(nnx.Module):
     """All that sampling needs: the teacher's base and preprocessing, and the learned network."""
 
     def __init__(self, base: Base, net: ReverseNet, front: Chain, event_shape: tuple[int, ...]):
-        self.base, self.net, self.front, self.event_shape = base, net, front, event_shape
+        self.base, self.net, self.front = base, net, front
+        self.row_values = math.prod(event_shape)
         self.options = ("guidance",) * any(net.guided)
 
     def to_tokens(self, x: Values) -> Tokens:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from flows.bases import Base, Normal
-from flows.bijectors import Additive, Affine, Bijector, Chain, Logit, Map, Rescale
+from flows.bijectors import Additive, Affine, Bijector, Chain, Logit, Map, Rescale, Smooth
 from flows.bijectors.masked_autoregressive import MaskedAutoregressive
 from flows.bijectors.spline import Spline
 from flows.conditioning import Conditioning
@@ -19,7 +19,9 @@ def elementwise_map(
     name: str, *, scale_bound: float | None = 3.0, bins: int = 8, spline_bound: float = 3.0
 ) -> Map:
     """The map that a builder's `elementwise` argument names."""
-    check_choice("elementwise map", name, ["additive", "affine", "spline"])
+    check_choice("elementwise map", name, ["additive", "affine", "spline", "smooth"])
+    if name == "smooth":
+        return Smooth(bins, spline_bound)
     if name == "spline":
         return Spline(bins, spline_bound)
     return Additive() if name == "additive" else Affine(scale_bound)

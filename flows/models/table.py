@@ -3,10 +3,12 @@
 import dataclasses
 import inspect
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from flax import nnx
 
+from flows import spaces
 from flows.bases.student_t import StudentT
 from flows.bijectors import Affine, Bijector, Chain, Map, Stack
 from flows.bijectors.block_linear import BlockLinear
@@ -15,6 +17,7 @@ from flows.bijectors.spline import Spline
 from flows.conditioning import Conditioning
 from flows.data.tables.declarations import Declarations
 from flows.errors import InputError, check_choice, check_positive
+from flows.flow import Flow
 from flows.models.parts import vector_flow
 from flows.nets.masked_mlp import MaskedMLP
 from flows.registry import find_builder, register
@@ -32,13 +35,20 @@ def table(data: Any, *, rngs: nnx.Rngs, verbose: bool = True, **options: Any) ->
         options: ignore, condition, weight, positive, bounded, periodic, integer, categorical and
             the other `Declarations`; and layers, hidden and the other arguments of `table_flow`.
     """
+    return from_frame(table_flow, data, options, verbose, rngs)
+
+
+def from_frame(
+    builder: Callable[..., Any], data: Any, options: dict[str, Any], verbose: bool, rngs: nnx.Rngs
+) -> Any:
+    """`builder`'s model, with the schema that `data` and the declarations in `options` give."""
     from flows.data.tables import infer
     from flows.data.tables.dataset import TableDataset
     from flows.data.tables.frames import as_frame
 
     names = [field.name for field in dataclasses.fields(Declarations)]
     for name in options:
-        check_choice("option", name, [*names, *list(inspect.signature(table_flow).parameters)[2:]])
+        check_choice("option", name, [*names, *list(inspect.signature(builder).parameters)[2:]])
     declared = Declarations(**{name: options.pop(name) for name in names if name in options})
     frame = as_frame(data)
     rows = TableDataset.of(frame, infer.declare(frame, declared))
@@ -47,7 +57,7 @@ def table(data: Any, *, rngs: nnx.Rngs, verbose: bool = True, **options: Any) ->
     report = infer.report(schema, rows.values, declared)
     if verbose:
         print(*frame.attrs.get("notes", ()), report, sep="\n", file=sys.stderr)
-    return table_flow(rows.info.shape, schema=schema.to_json(), rngs=rngs, **options)
+    return builder(rows.info.shape, schema=schema.to_json(), rngs=rngs, **options)
 
 
 @register
@@ -113,4 +123,10 @@ def on_table(
         if "cond_size" not in arguments:
             raise InputError(f"{builder} has no cond_size, so it cannot take condition columns.")
         arguments = {**arguments, "cond_size": features}
-    return TableFlow(parsed, build(shape, **arguments, rngs=rngs))
+    flow = build(shape, **arguments, rngs=rngs)
+    if not isinstance(flow, Flow) or flow.space != spaces.REAL:
+        raise InputError(
+            f"A table's columns are rescaled to all real values, which {builder} does not model. "
+            "Use --config=table with bounded or periodic columns, or flows.fit on an array."
+        )
+    return TableFlow(parsed, flow)

@@ -1,7 +1,18 @@
 """Losses."""
 
 from flows.objectives.base import Losses, Objective
+from flows.objectives.dependent import dependent_likelihood
+from flows.objectives.energy import reverse_kl
 from flows.objectives.inversion import learned_inverse
 from flows.objectives.likelihood import maximum_likelihood
+from flows.objectives.score import score_matching
 
-__all__ = ["Losses", "Objective", "learned_inverse", "maximum_likelihood"]
+__all__ = [
+    "Losses",
+    "Objective",
+    "dependent_likelihood",
+    "learned_inverse",
+    "maximum_likelihood",
+    "reverse_kl",
+    "score_matching",
+]

@@ -7,7 +7,8 @@ from typing import Any
 import jax
 from jaxtyping import Array, Float, Key
 
-from flows.data.dataset import Batch
+from flows.data.dataset import Batch, Dataset
+from flows.errors import InputError
 
 
 @jax.tree_util.register_dataclass
@@ -41,6 +42,34 @@ class Objective(abc.ABC):
     def evaluate(self, model: Any, batch: Batch, keys: Key[Array, " n"]) -> Losses:
         """The losses of held-out examples."""
         return self(model, batch, keys, jax.numpy.ones(()))
+
+    def annotate(self, dataset: Dataset, training: bool) -> Dataset:
+        """The training or held-out rows, with whatever else this loss needs in their batches."""
+        return dataset
+
+    def checks(self, model: Any, batch: Batch, keys: Key[Array, " n"]) -> dict[str, Any]:
+        """Values by their description, of which a diverged run names the first non-finite one."""
+        return {}
+
+
+def check_data(objective: Objective, train: Dataset | None) -> None:
+    """Refuses data that the loss would ignore, and its absence where the loss needs it."""
+    if train is None and objective.needs_data:
+        raise InputError(
+            "This objective needs training data. Give x to fit, or set --config.data.source to a "
+            "file, or to target:10000 for samples of a target."
+        )
+    if train is not None and not objective.needs_data:
+        raise InputError(
+            "This objective would not use the data. Leave the data out, or give reverse_kl a "
+            "likelihood_weight above 0."
+        )
+
+
+def check_flow(model: Any, objective: str) -> None:
+    """Refuses a model that is not one base and one bijector."""
+    if not (hasattr(model, "base") and hasattr(model, "bijector")):
+        raise InputError(f"{objective} trains a Flow, not a {type(model).__name__}.")
 
 
 def mean_square(values: Float[Array, "n *event"]) -> Float[Array, " n"]:

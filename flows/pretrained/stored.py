@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from flows.errors import InputError
 from flows.pretrained.encoder import Encoder
 from flows.pretrained.vision import VisionEncoder
+from flows.storage.files import read_floats
 
 # Values checked at a time, so that a large file is never held whole.
 _PIECE = 2**24
@@ -64,16 +65,11 @@ def open_features(source: Any) -> VisionEncoder | StoredFeatures:
 
 
 def _read(path: Path) -> Float[np.ndarray, "images rows columns size"]:
-    if not path.is_file():
-        raise InputError(f"There are no features at {path}.")
-    try:
-        features = np.lib.format.open_memmap(path, "r")
-    except (ValueError, EOFError, SyntaxError, OSError) as error:
-        raise InputError(f"{path} is no whole .npy file of numbers: {error}") from None
-    if features.ndim not in (2, 4) or not features.size or features.dtype.kind != "f":
+    features = read_floats(path)
+    if features.ndim not in (2, 4) or not features.size:
         raise InputError(
-            f"{path} must hold floats of shape (images, size) or (images, rows, columns, size), "
-            f"not {features.dtype} of shape {features.shape}."
+            f"{path} must have shape (images, size) or (images, rows, columns, size), "
+            f"not {features.shape}."
         )
     return features if features.ndim == 4 else features[:, None, None]
 

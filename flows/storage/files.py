@@ -3,9 +3,12 @@
 import contextlib
 import json
 import os
+import tokenize
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from etils import epath
 
 from flows.errors import InputError, RunError
@@ -76,3 +79,16 @@ def explain_full_disk(folder: PathLike) -> Iterator[None]:
                     "earlier is unharmed. Free some space and run the same command again."
                 ) from None
         raise
+
+
+def read_floats(path: Path) -> np.ndarray:
+    """The array in a local .npy file, memory-mapped."""
+    if not path.is_file():
+        raise InputError(f"There is no file at {path}.")
+    try:
+        array = np.lib.format.open_memmap(path, "r")
+    except (ValueError, EOFError, SyntaxError, OSError, tokenize.TokenError) as error:
+        raise InputError(f"{path} is no whole .npy file of numbers: {error}") from None
+    if array.dtype.kind != "f" or not array.ndim:
+        raise InputError(f"{path} must hold rows of floats, not {array.dtype} {array.shape}.")
+    return array

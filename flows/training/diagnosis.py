@@ -22,7 +22,9 @@ def first_non_finite(step: Step, state: State, batch: Batch) -> str:
         model = step.skeleton.merge(state["params"], state["fixed"])
         if isinstance(model, Flow) and "x" in batch:
             checks |= _outputs(model, batch)
-        grads = jax.grad(step.total_loss, has_aux=True)(state["params"], state, batch)[0]
+        last = state | {"step": state["step"] - 1}
+        checks |= step.objective.checks(model, batch, step.training_keys(last, batch))
+        grads = jax.grad(step.total_loss, has_aux=True)(state["params"], last, batch)[0]
         # The backward pass starts beside the noise, and spoils all that lies nearer the data.
         checks |= {f"The gradient of {name}": grads[name] for name in _in_order(step, state)[::-1]}
         names.extend(checks)
@@ -35,8 +37,14 @@ def first_non_finite(step: Step, state: State, batch: Batch) -> str:
     finite = jax.device_get(jax.jit(inspect)(state, batch))
     for name, good in zip(names, finite, strict=True):
         if not good:
-            return f"{name} is the first that is not finite."
+            return f"{name} is the first that is not finite.\n{_advice(name)}"
     return "Every layer is finite on the last batch; the loss or the gradient's norm overflows."
+
+
+def _advice(name: str) -> str:
+    if name.startswith("The target"):
+        return "Mend the target: it and its gradient must be finite wherever the model has mass."
+    return "Try a lower learning rate or a scale_bound, and check the data's range."
 
 
 def _in_order(step: Step, state: State) -> list[str]:

@@ -63,6 +63,8 @@ def fit(
     train = whole = None if x is None else model.make_dataset(x, cond, weights)
     held_out = None
     if isinstance(validation, int | float) and train is not None:
+        if (groups := getattr(objective, "groups", None)) is not None and len(groups) == len(train):
+            train.groups = groups
         train, held_out = hold_out(train, validation, seed)
     elif validation is not None:
         parts = validation if isinstance(validation, tuple) else (validation,)

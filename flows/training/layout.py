@@ -54,13 +54,11 @@ class Layout:
     rows: int
 
     @classmethod
-    def plan(
-        cls, mesh: Mesh, batch_size: int, event_shape: tuple[int, ...], accumulate: int | None
-    ) -> "Layout":
+    def plan(cls, mesh: Mesh, batch_size: int, row_values: int, accumulate: int | None) -> "Layout":
         """`accumulate` micro-batches a device; None is one, or on a CPU what fits its cache."""
         share = -(-batch_size // mesh.size)
         if accumulate is None:
-            accumulate = -(-share // (micro_batch_rows(event_shape) or share))
+            accumulate = -(-share // (micro_batch_rows(row_values) or share))
         check_positive(batch_size=batch_size, accumulate=accumulate)
         chunks = min(accumulate, share)
         return cls(mesh, batch_size, chunks, -(-share // chunks))

@@ -86,7 +86,7 @@ class Step:
     def total_loss(self, params: Arrays, state: State, rows: Batch) -> tuple[Array, dict[str, Any]]:
         """These rows' share of the batch's loss, and the weighted sums of all that is reported."""
         model = self.skeleton.merge(params, state["fixed"])
-        keys = self._keys(_TRAIN, state["step"], rows)
+        keys = self.training_keys(state, rows)
         sums = _weighted_sums(self.objective(model, rows, keys, state["step"] / self.steps), rows)
         # The weights have mean 1 over the data. Dividing by their sum in a batch would add a bias.
         return sums["metrics"]["loss"] / self.layout.batch_size, sums
@@ -101,6 +101,9 @@ class Step:
             )
 
         return self._sum_over_batch(sums, arrays, batch)
+
+    def training_keys(self, state: State, rows: Batch) -> Key[Array, " n"]:
+        return self._keys(_TRAIN, state["step"], rows)
 
     def _keys(self, stream: int, step: int | Array, batch: Batch) -> Key[Array, " n"]:
         key = jax.random.fold_in(jax.random.fold_in(jax.random.key(self.seed), stream), step)

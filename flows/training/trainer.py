@@ -1,6 +1,7 @@
 """The training loop: steps, metrics, validation and early stopping."""
 
 import collections
+import concurrent.futures
 import contextlib
 import dataclasses
 import functools
@@ -20,7 +21,7 @@ from flows.data.dataset import Batch, Dataset
 from flows.errors import InputError, RunError, check_positive
 from flows.execution import compiler_options
 from flows.model import Model
-from flows.objectives.base import Objective
+from flows.objectives.base import Objective, check_data
 from flows.pretrained.cache import with_encodings
 from flows.skeleton import Arrays, split
 from flows.training.cost import count_flops
@@ -93,19 +94,22 @@ class Trainer:
         self.settings, self.progress = settings, Progress()
         self.skeleton, arrays = split(model)
         mesh = make_mesh(settings.fsdp)
-        self.layout = Layout.plan(mesh, settings.batch_size, model.event_shape, settings.accumulate)
+        self.layout = Layout.plan(mesh, settings.batch_size, model.row_values, settings.accumulate)
         self.step = Step(
             self.skeleton,
-            objective or model.default_objective(),
+            model.default_objective() if objective is None else objective,
             optimizer,
             self.layout,
             settings.steps,
             settings.seed,
             settings.average,
         )
-        if train is None and self.step.objective.needs_data:
-            raise InputError("This objective needs training data, but none was given.")
-        train = None if train is None else with_encodings(train, model.training_encoders)
+        check_data(self.step.objective, train)
+        if train is not None:
+            train = with_encodings(train, model.training_encoders)
+            train = self.step.objective.annotate(train, training=True)
+        if validation is not None:
+            validation = self.step.objective.annotate(validation, training=False)
         self.train = Feed(train, self.layout, settings.seed)
         self.validation = None if validation is None else Feed(validation, self.layout, 0)
         self.shapes = jax.eval_shape(self.step.initial_state, arrays)
@@ -162,6 +166,9 @@ class Trainer:
         Once `signals` is not empty on any host, all hosts end at the same step.
         """
         settings, progress = self.settings, self.progress
+        next_validation = (progress.step // settings.eval_every + 1) * settings.eval_every
+        if self.validation and progress.step < min(next_validation, settings.steps) <= stop:
+            self._compile_validation(self.validation)
         with contextlib.closing(self.train.training(progress.step, stop)) as batches:
             for batch in batches:
                 if jax.process_count() == 1:
@@ -207,8 +214,7 @@ class Trainer:
         return RunError(
             f"Training stopped at step {self.progress.step - len(self._pending)}: the loss or "
             f"gradient was not finite {self.progress.skipped_in_a_row} steps in a row, and those "
-            f"steps changed no weight.\n{first_non_finite(self.step, self.state, self._batch)}\n"
-            "Try a lower learning rate or a scale_bound, and check the data's range."
+            f"steps changed no weight.\n{first_non_finite(self.step, self.state, self._batch)}"
         )
 
     def weights(self) -> Arrays:
@@ -232,6 +238,14 @@ class Trainer:
         state, metrics = self.step.update(state, rows)
         return state, metrics | ({"stop": batch["stop"].any()} if "stop" in batch else {})
 
+    def _compile_validation(self, feed: Feed) -> None:
+        """Starts the compiler on a core that would idle while Python traces the first update."""
+        with contextlib.closing(feed.each_row_once()) as batches:
+            lowered = self._validate.lower(self._current(), self.layout.place(next(batches)))
+        pool = concurrent.futures.ThreadPoolExecutor(1)
+        self._compiled_validation = pool.submit(lowered.compile)
+        pool.shutdown(wait=False)
+
     def _current(self) -> Arrays:
         return self.state.get("average", self.state["params"]) | self.state["fixed"]
 
@@ -246,8 +260,9 @@ class Trainer:
 
     def _validation_record(self, feed: Feed) -> Record:
         arrays, progress = self._current(), self.progress
+        validate = self._compiled_validation.result()
         parts = [
-            jax.device_get(self._validate(arrays, self.layout.place(batch)))
+            jax.device_get(validate(arrays, self.layout.place(batch)))
             for batch in feed.each_row_once()
         ]
         sums = jax.tree.map(lambda *values: np.sum(values, 0, dtype=np.float64), *parts)

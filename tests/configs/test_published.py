@@ -39,6 +39,7 @@ def test_every_published_family_has_a_preset():
     builders = {load_config(name)["model"]["name"] for name in PUBLISHED}
     assert builders >= {"tarflow", "jet", "glow", "cinc", "finc", "nanoflow", "realnvp"}
     assert builders >= {"maf", "nsf", "cnf", "starflow", "biflow"}
+    assert builders >= {"flowback", "simflow", "jetformer"}
 
 
 @pytest.mark.parametrize("name", PUBLISHED)

@@ -11,17 +11,18 @@ import configs
 import flows
 from flows.data.splits import open_splits
 from tests.train import processes
+from tests.train.test_science import PRESETS as SCIENCE
 from train.config import load_config
 from train.main import main
 
 pytestmark = pytest.mark.slow
 
 WITHOUT_DENSITY = {"autoencoder_fashion", "biflow_fashion"}
-# Tables and captions have tests of their own.
+# Tables, captions and the presets for science have tests of their own.
 PRESETS = [
     name
     for name in configs.names()
-    if name not in ("table", "starflow_text_fashion")
+    if name not in ("table", "starflow_text_fashion", "jetformer_fashion", *SCIENCE)
     and "Not run" not in importlib.import_module(f"configs.{name}").__doc__
 ]
 
@@ -29,6 +30,7 @@ PRESETS = [
 @pytest.fixture(scope="module")
 def folder(tiny_data, tmp_path_factory):
     folder, jobs = tmp_path_factory.mktemp("presets"), []
+    np.save(folder / "features.npy", np.random.default_rng(0).normal(size=(90, 3)))
     # Teachers first.
     for name in sorted(PRESETS, key=lambda name: "biflow" in name):
         config = load_config(name)
@@ -38,6 +40,8 @@ def folder(tiny_data, tmp_path_factory):
         small = {"blocks": 1, "layers": 1, "width": 8, "hidden": "8,"}
         keys |= {f"model.{key}": value for key, value in small.items() if key in config["model"]}
         keys |= {"model.teacher": folder / "tarflow_fashion"} if "biflow" in name else {}
+        if "flowback" in name:
+            keys |= {"model.features": folder / "features.npy", "model.aligned_blocks": 1}
         run = f"--workdir={folder}/{name}"
         assert main([f"--config={name}", run, *(f"--config.{k}={v}" for k, v in keys.items())]) == 0
         if name not in WITHOUT_DENSITY:
@@ -50,8 +54,14 @@ def folder(tiny_data, tmp_path_factory):
 
 
 def test_every_builder_has_a_preset():
-    built = {load_config(name)["model"]["name"] for name in PRESETS}
-    assert built == set(flows.models.__all__) - {"table"}
+    built = {load_config(name)["model"]["name"] for name in [*PRESETS, *SCIENCE]}
+    assert built ^ set(flows.models.__all__) == {
+        "table",
+        "table_flow",
+        "fair",
+        "fair_flow",
+        "jetformer",
+    }
 
 
 @pytest.mark.parametrize("name", sorted(set(PRESETS) - WITHOUT_DENSITY))
@@ -61,7 +71,11 @@ def test_a_new_process_gives_the_same_scores(folder, name):
     rows = open_splits(data).test.take(np.arange(4))
     keys = flows.context.example_keys(jax.random.key(0), np.arange(4))
     written = np.genfromtxt(folder / f"{name}.csv", delimiter=",", names=True)["log_prob"]
-    np.testing.assert_allclose(written, model.log_prob(rows["x"], rows["cond"], keys), rtol=1e-5)
+    np.testing.assert_allclose(
+        written,
+        model.log_prob(rows["x"], rows["cond"] if model.conditioning else None, keys),
+        rtol=1e-5,
+    )
 
 
 @pytest.mark.parametrize("name", sorted(set(PRESETS) - {"autoencoder_fashion"}))

@@ -14,12 +14,12 @@ from flows.data.dataset import Batch, DataInfo, Dataset, Source, Subset, check_w
 from flows.data.tables import infer
 from flows.data.tables.column import Column
 from flows.data.tables.declarations import Declarations
-from flows.data.tables.frames import check_allowed, read_rows
+from flows.data.tables.frames import check_allowed, group_numbers, read_rows
 from flows.data.tables.marginals import Vector
 from flows.data.tables.options import ReadOptions
 from flows.data.tables.read import read_table
 from flows.data.tables.schema import Schema, Values
-from flows.errors import InputError
+from flows.errors import InputError, check_choice
 
 _log = logging.getLogger("flows")
 
@@ -38,6 +38,7 @@ class TableDataset(Dataset):
     weights: Vector | None
     labels: np.ndarray
     declared: Declarations | None = None
+    groups: Int[np.ndarray, " rows"] | None = None
 
     def __post_init__(self) -> None:
         shape = (len(self.schema.modelled),)
@@ -59,6 +60,9 @@ class TableDataset(Dataset):
         elif weights is not None:
             weights = check_weights(weights, frame.index.to_numpy())[rows.kept]
         whole = cls(schema, rows.values[:, : len(schema.columns)], weights, labels)
+        if schema.group is not None:
+            check_choice("group column", schema.group, frame.columns)
+            whole.groups = group_numbers(frame[schema.group][rows.kept])
         return whole if weights is None else whole.select(np.flatnonzero(weights))
 
     def __len__(self) -> int:
@@ -66,7 +70,10 @@ class TableDataset(Dataset):
 
     def select(self, rows: Int[np.ndarray, " n"]) -> "TableDataset":
         weights = None if self.weights is None else self.weights[rows]
-        return TableDataset(self.schema, self.values[rows], weights, self.labels[rows])
+        groups = None if self.groups is None else self.groups[rows]
+        return TableDataset(
+            self.schema, self.values[rows], weights, self.labels[rows], None, groups
+        )
 
     def take(
         self, rows: Int[np.ndarray, " n"], seeds: UInt64[np.ndarray, " n"] | None = None
@@ -80,7 +87,7 @@ class TableDataset(Dataset):
     def fingerprint(self) -> str:
         described = [(column.name, column.categories) for column in self.schema.columns]
         digest = hashlib.sha256(repr(described).encode())
-        for array in (self.values, self.weights):
+        for array in (self.values, self.weights, self.groups):
             digest.update(b"" if array is None else array.tobytes())
         return digest.hexdigest()[:16]
 
@@ -98,12 +105,17 @@ class TableDataset(Dataset):
 
 def open_table(path: Path, options: ReadOptions, declared: Declarations) -> Source:
     """A table file as one split. Its `prepare` learns the scaling, once rows are held out."""
-    frame = read_table(path, options, text_columns={*declared.ignore, *declared.categorical})
+    texts = {*declared.ignore, *declared.categorical, *filter(None, [declared.group])}
+    frame = read_table(path, options, text_columns=texts)
     log_notes(frame)
+    return open_frame(frame, declared, str(path))
+
+
+def open_frame(frame: pd.DataFrame, declared: Declarations, name: str) -> Source:
     try:
         table = TableDataset.of(frame, infer.declare(frame, declared))
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{name}: {error}") from None
     return Source(dataclasses.replace(table, declared=declared))
 
 

@@ -8,8 +8,6 @@ from typing import Any
 
 from flows.errors import InputError, suggest
 
-__all__ = ["Declarations"]
-
 _LISTS = ("ignore", "condition", "positive", "integer", "categorical")
 _NUMBERS = {"bounded": "LOW:HIGH", "periodic": "LOW:HIGH", "resolution": "STEP"}
 
@@ -22,6 +20,8 @@ class Declarations:
         ignore: Left out altogether.
         condition: Given to the model, not modelled by it.
         weight: The column of row weights. Zero leaves a row out; a negative weight is an error.
+        group: The column that says which rows belong together, such as one patient's visits.
+        correlation: Of the latents of two rows in one group.
         positive: Above zero, or from zero up if the table holds a zero.
         bounded: {name: (low, high)} or "name:low:high". Both ends count; one may be infinite.
         periodic: Likewise, for one period, such as "hour:0:24".
@@ -36,6 +36,8 @@ class Declarations:
     ignore: Sequence[str] = ()
     condition: Sequence[str] = ()
     weight: str | None = None
+    group: str | None = None
+    correlation: float = 0.5
     positive: Sequence[str] = ()
     bounded: dict | Sequence[str] = ()
     periodic: dict | Sequence[str] = ()
@@ -75,14 +77,15 @@ class Declarations:
         """Refuses a name that is not among `columns`, and declarations that contradict."""
         named = {option: list(getattr(self, option)) for option in _LISTS}
         named |= {option: list(self.numbers(option)) for option in _NUMBERS}
-        named["weight"] = [] if self.weight is None else [self.weight]
+        for option, name in {"weight": self.weight, "group": self.group}.items():
+            named[option] = [] if name is None else [name]
         for option, names in named.items():
             for name in names:
                 if name not in columns:
                     hint = suggest(name, columns)
                     raise InputError(f"{option} names '{name}', which is no column. {hint}")
         exclusive = [
-            ("ignore", "condition", "weight"),
+            ("ignore", "condition", "weight", "group"),
             ("positive", "bounded", "periodic", "categorical"),
             ("integer", "categorical", "resolution"),
         ]

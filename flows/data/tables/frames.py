@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
 from flows.data.tables.column import Column
 from flows.data.tables.declarations import declaration_hint
@@ -55,6 +55,16 @@ def category_key(label: Any) -> Any:
     """What makes two labels one category: 1, 1.0 and "1" are the same, but "01" is not."""
     text = str(label).strip()
     return decimal.Decimal(text) if _NUMBER.fullmatch(text) else text
+
+
+def group_numbers(labels: Any) -> Int[np.ndarray, " n"]:
+    """A number for each row's group. Labels are the same as categories are."""
+    if np.ndim(labels) != 1:
+        raise InputError(f"Groups are one label a row, not shape {np.shape(labels)}.")
+    cells = pd.Series(labels)
+    for row in cells.index[cells.isna()]:
+        raise InputError(f"Row {row} has no group. Give a lone row a label of its own.")
+    return pd.factorize(cells.map(category_key))[0].astype(np.int32)
 
 
 def holds_numbers(cells: pd.Series) -> bool:

@@ -23,7 +23,8 @@ _DATE = r"\s*\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}(?:[ T].*)?"
 def declare(frame: pd.DataFrame, declared: Declarations) -> Schema:
     """The kinds and categories of a frame's columns. No scaling is learnt yet."""
     declared.check(list(frame.columns))
-    names = [name for name in frame.columns if name not in (*declared.ignore, declared.weight)]
+    apart = (*declared.ignore, declared.weight, declared.group)
+    names = [name for name in frame.columns if name not in apart]
     if len(names) > MAX_COLUMNS:
         raise InputError(
             f"The table has {len(names):,} columns, and the limit is {MAX_COLUMNS}. "
@@ -36,7 +37,7 @@ def declare(frame: pd.DataFrame, declared: Declarations) -> Schema:
     _check_text(frame, [name for name in names if name not in declared.categorical])
     columns = tuple(_column(frame[name], name, declared) for name in names)
     switches = (declared.heavy_tails, declared.drop_missing, declared.drop_unknown)
-    return Schema(columns, declared.weight, *switches)
+    return Schema(columns, declared.weight, *switches, declared.group, declared.correlation)
 
 
 def learn_scaling(schema: Schema, values: Values, weights: Vector | None) -> Schema:

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 
 from flows.errors import InputError
 
-__all__ = ["ReadOptions", "option_hint"]
-
 WHITESPACE = "whitespace"
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": WHITESPACE, " ": WHITESPACE}
 

@@ -24,7 +24,7 @@ from flows.data.tables.text import check_first_line, read_text
 from flows.data.tables.workbook import read_workbook
 from flows.errors import InputError, suggest
 
-__all__ = ["ReadOptions", "is_table_file", "read_table"]
+__all__ = ["ReadOptions", "read_table"]
 
 _TEXT = {".csv", ".tsv", ".tab", ".psv", ".txt", ".data", ".dat", ".test"}
 _PARQUET = {".parquet", ".pq"}

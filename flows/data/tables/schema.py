@@ -12,8 +12,6 @@ from flows.data.dataset import Batch
 from flows.data.tables.column import Column
 from flows.data.tables.warp import Warp
 
-__all__ = ["MAX_COLUMNS", "Schema"]
-
 MAX_COLUMNS = 256
 
 # The schema's columns in order, in their own units.
@@ -25,7 +23,7 @@ class Schema:
     """The modelled columns and the conditions, in the table's order.
 
     Attributes:
-        weight, heavy_tails, drop_missing, drop_unknown: As in `Declarations`.
+        weight, group, correlation, heavy_tails, drop_missing, drop_unknown: As in `Declarations`.
         final: Whether the warps have been fitted to training rows. They never change after that.
     """
 
@@ -34,6 +32,8 @@ class Schema:
     heavy_tails: bool = False
     drop_missing: bool = False
     drop_unknown: bool = False
+    group: str | None = None
+    correlation: float = 0.5
     final: bool = False
 
     @classmethod
@@ -98,6 +98,8 @@ class Schema:
     def __str__(self) -> str:
         lines = {column.name: column.describe() for column in self.columns}
         lines |= {} if self.weight is None else {self.weight: "row weights"}
+        if self.group is not None:
+            lines[self.group] = f"groups of rows, with correlation {self.correlation:g}"
         width = max(map(len, lines))
         return "\n".join(f"  {name:{width}}  {text}" for name, text in lines.items())
 

@@ -13,8 +13,6 @@ import pandas as pd
 from flows.data.tables.spelling import NAME_NEEDS_GUARD, NEEDS_GUARD, PLAIN_NUMBER
 from flows.errors import InputError
 
-__all__ = ["check_table_path", "write_table"]
-
 _SHEET_ROWS = 1_048_576
 _GUARDED = re.compile(rf"(?!$|(?=[+-])(?:{PLAIN_NUMBER})$)(?:{NEEDS_GUARD})", re.I | re.S)
 _GUARDED_NAME = re.compile(f"(?!$)(?:{NAME_NEEDS_GUARD})", re.I | re.S)

@@ -1,0 +1,204 @@
+"""Trains the presets of docs/science.md, and prints their results beside the exact values.
+
+    python -m benchmarks.science runs [NAME ...] [--adult TRAIN TEST]
+
+A finished run in the folder is not trained again.
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import functools
+import io
+import json
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float
+
+import flows
+from eval.main import main as evaluate
+from flows.training.optimizer import adamw
+from flows.training.trainer import Settings, Trainer
+from train.main import main as train
+
+Result = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Runs:
+    folder: Path
+    adult: list[str] | None = None
+
+    def train(self, preset: str, *changes: str) -> Path:
+        """The folder of a finished run of `preset`, with these KEY=VALUE changes."""
+        names = [change for change in changes if not change.startswith("data.source")]
+        run = self.folder / "-".join([preset, *names])
+        flags = [f"--config={preset}", f"--workdir={run}", *(f"--config.{c}" for c in changes)]
+        if train(flags):
+            raise SystemExit(f"Training {run} failed.")
+        return run
+
+
+def report(task: str, run: Path, *flags: str) -> Result:
+    """What flows-eval prints."""
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        status = evaluate([task, f"--workdir={run}", *flags])
+    return {"status": status} if status else json.loads(output.getvalue())
+
+
+def many_well(runs: Runs) -> Result:
+    return report("reweight", runs.train("boltzmann_many_well"), "--num=100000")
+
+
+def smooth(runs: Runs) -> Result:
+    no_forces = "reverse_kl.force_weight=0"
+    variants = {"smooth": [], "no_forces": [no_forces]}
+    variants["spline"] = [no_forces, "model.elementwise=spline"]
+    return {n: on_circle(flows.load(runs.train("smooth_circle", *c))) for n, c in variants.items()}
+
+
+def on_circle(model: flows.Flow) -> Result:
+    """The entropy, the root mean square error of the force, and the drift of a leapfrog run."""
+    x = (np.arange(2000, dtype=np.float32)[:, None] + 0.5) / 2000
+    force = jax.jit(jax.grad(lambda x: model.log_prob(x).sum()))
+    log_prob, wanted = np.asarray(model.log_prob(x)), np.exp(2 * np.cos(2 * np.pi * x[:, 0]))
+    errors = np.asarray(force(x) + 4 * np.pi * np.sin(2 * np.pi * x))[:, 0]
+    start, speed = x[::100], jax.random.normal(jax.random.key(0), (20, 1))
+
+    def leap(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Float[Array, " n"]]:
+        step = 0.002
+        halfway = state[1] + step / 2 * force(state[0])
+        x = (state[0] + step * halfway) % 1
+        speed = halfway + step / 2 * force(x)
+        return (x, speed), speed[:, 0] ** 2 / 2 - model.log_prob(x)
+
+    energy = jax.lax.scan(leap, (jnp.asarray(start), speed), length=5000)[1]
+    return {
+        "entropy": float(-np.mean(np.exp(log_prob) * log_prob)),
+        "force_error": float(np.sqrt(np.average(errors**2, weights=wanted))),
+        "energy_drift": float(np.abs(energy - energy[0]).max()),
+    }
+
+
+def rigid(runs: Runs) -> Result:
+    several = ["target.bodies=4", "target.positions=True", "model.blocks=4", "steps=600"]
+    found = {"one": runs.train("rigid_rotation"), "four": runs.train("rigid_rotation", *several)}
+    return {name: report("reweight", run, "--num=50000") for name, run in found.items()}
+
+
+def liquid(runs: Runs, preset: str, count: int) -> Result:
+    """The flow and the identity map on the same hot samples, and Monte Carlo in the cold."""
+    model, key = flows.load(runs.train(preset)), jax.random.key(1)
+    target, energy = model.target, model.target.particles.energy
+    began = time.perf_counter()
+    hot = target.hot.examples(key, count)
+    sampled = time.perf_counter()
+    cooled, log_proposal = map(np.asarray, model.transport(hot))
+    result: Result = {"seconds": {"hot": sampled - began, "flow": time.perf_counter() - sampled}}
+    at = jax.jit(lambda x: jax.lax.map(energy, x, batch_size=64))
+    cold, warm = (jax.jit(jax.vmap(one)) for one in (target, target.hot))
+    weights = {
+        "flow": (cooled, cold(cooled) - log_proposal),
+        "identity": (hot, cold(hot) - warm(hot)),
+    }
+    for name, (x, log_weights) in weights.items():
+        found = flows.Reweighted(x, np.float64(log_weights))
+        result[name] = {"effective_fraction": found.effective_fraction}
+        with contextlib.suppress(flows.RunError):
+            result[name] |= {"log_z": found.log_z, "energy": found.mean(energy)}
+            result[name]["energy_variance"] = found.variance(energy)
+    for name, x in {"hot": hot, "cold": target.sample(jax.random.key(2), count)}.items():
+        values = np.float64(at(x))
+        result[f"monte_carlo_{name}"] = [values.mean(), values.std() / np.sqrt(count), values.var()]
+    return result
+
+
+def diffusion(runs: Runs) -> Result:
+    result = {}
+    for loss in ("subtrajectory", "trajectory"):
+        run = runs.train("dgfs_mixture", f"model.loss={loss}")
+        model, found = flows.load(run), report("reweight", run)
+        modes = jax.vmap(model.target.observables["mode"])(model.sample(jax.random.key(0), 10_000))
+        found.pop("averages", None)
+        result[loss] = found | {"unweighted_shares": modes.mean(0).tolist()}
+    return result
+
+
+def ebflow(runs: Runs) -> Result:
+    losses = {"sliced": [], "likelihood": ["model.loss=likelihood"]}
+    return {n: report("likelihood", runs.train("ebflow_fashion", *c)) for n, c in losses.items()}
+
+
+def ebflow_steps(runs: Runs) -> Result:
+    """Milliseconds for an update of two dense layers on 100 rows."""
+    result: Result = {}
+    for size in (128, 512, 2048):
+        x = np.random.default_rng(0).normal(size=(100, size))
+        for loss in ("likelihood", "sliced", "denoising", "finite_difference"):
+            model = flows.models.ebflow((size,), loss=loss, rngs=nnx.Rngs(0))
+            trainer = Trainer(model, model.make_dataset(x), None, adamw(6), Settings(6, 100))
+            trainer.start(model)
+            ends = []
+            for _ in trainer.run(6):
+                trainer.settle()
+                ends.append(time.perf_counter())
+            result.setdefault(size, {})[loss] = 1e3 * np.median(np.diff(ends))
+    return result
+
+
+def dependent(runs: Runs) -> Result:
+    """The score of held-out families, by the correlation assumed in training."""
+    return {
+        c: report("likelihood", runs.train("dependent_families", f"data.correlation={c}"))
+        for c in (0.0, 0.8)
+    }
+
+
+def fair_gaussians(runs: Runs) -> Result:
+    return report("fairness", runs.train("fair_gaussians"))
+
+
+def fair_adult(runs: Runs) -> Result:
+    if runs.adult is None:
+        return {"skipped": "Give --adult TRAIN TEST."}
+    run, test = runs.train("fair_adult", f"data.source={runs.adult[0]}"), f"--data={runs.adult[1]}"
+    return {g: report("fairness", run, test, f"--fairness={g}") for g in (0, 0.25, 0.5, 0.75, 1)}
+
+
+CASES: dict[str, Callable[[Runs], Result]] = {
+    "many_well": many_well,
+    "smooth": smooth,
+    "rigid": rigid,
+    "liquid_pair": functools.partial(liquid, preset="liquid_pair", count=20_000),
+    "liquid_ternary": functools.partial(liquid, preset="liquid_ternary", count=2000),
+    "diffusion": diffusion,
+    "ebflow": ebflow,
+    "ebflow_steps": ebflow_steps,
+    "dependent": dependent,
+    "fair_gaussians": fair_gaussians,
+    "fair_adult": fair_adult,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="where the runs go")
+    parser.add_argument("names", nargs="*", help=f"by default all of {', '.join(CASES)}")
+    parser.add_argument("--adult", nargs=2, metavar=("TRAIN", "TEST"), help="the Adult tables")
+    flags = parser.parse_args()
+    flows.setup()
+    for name in flags.names or CASES:
+        began, result = time.perf_counter(), CASES[name](Runs(flags.folder, flags.adult))
+        seconds = round(time.perf_counter() - began)
+        print(json.dumps({name: result, "seconds": seconds}, default=float), flush=True)
+
+
+if __name__ == "__main__":
+    main()

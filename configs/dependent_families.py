@@ -1,0 +1,22 @@
+"""A table model for rows that come in groups; here, a toy table of families.
+
+    flows-train --config=dependent_families --workdir=run
+    flows-eval likelihood --workdir=run
+
+Cost and score: see docs/science.md.
+"""
+
+from ml_collections import ConfigDict
+
+from configs.defaults import defaults
+
+
+def get_config() -> ConfigDict:
+    return defaults(
+        steps=1000,
+        batch_size=256,
+        checkpoint_every=1000,
+        data={"source": "toy:families", "group": "family", "correlation": 0.8, "validation": 0.2},
+        model={"name": "table_flow", "layers": 1, "hidden": (32, 32)},
+        optimizer={"learning_rate": 3e-3},
+    )

@@ -1,0 +1,16 @@
+"""A diffusion sampler for the mixture of nine normals. It needs no data.
+
+    flows-train --config=dgfs_mixture --workdir=run
+    flows-eval reweight --workdir=run
+
+Cost and score: see docs/science.md.
+"""
+
+from ml_collections import ConfigDict
+
+from configs.defaults import science
+
+
+def get_config() -> ConfigDict:
+    model = {"name": "dgfs", "variance": 5.0, "exploration": 1.0}
+    return science(model, {"name": "mixture"}, steps=2000, learning_rate=2e-3, batch_size=128)

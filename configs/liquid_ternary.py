@@ -1,0 +1,22 @@
+"""Cools a glass former of 43 particles from T = 1 to 0.8. Monte Carlo makes the hot data.
+
+    flows-train --config=liquid_ternary --workdir=run
+    flows-eval reweight --workdir=run --num=2000
+
+Cost and score: see docs/science.md.
+"""
+
+from ml_collections import ConfigDict
+
+from configs.defaults import science
+
+
+def get_config() -> ConfigDict:
+    return science(
+        {"name": "liquid", "training_steps": 1},
+        {"name": "ternary_liquid"},
+        steps=600,
+        learning_rate=1e-3,
+        batch_size=32,
+        data={"source": "target:2000"},
+    )

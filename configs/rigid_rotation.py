@@ -1,0 +1,16 @@
+"""A rigid-body flow, trained by reverse KL on one rotation. It needs no data.
+
+    flows-train --config=rigid_rotation --workdir=run
+    flows-eval reweight --workdir=run
+
+Cost and score: see docs/science.md.
+"""
+
+from ml_collections import ConfigDict
+
+from configs.defaults import science
+
+
+def get_config() -> ConfigDict:
+    model = {"name": "rigid", "blocks": 2, "width": 16}
+    return science(model, {"name": "rotation"}, steps=500, learning_rate=0.01)

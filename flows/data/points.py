@@ -1,0 +1,39 @@
+"""Data for a model of a target: points in its own coordinates, which no schema may rescale."""
+
+import functools
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from flows.arguments import axes, check_finite
+from flows.data.dataset import ArrayDataset, DataInfo, Dataset
+from flows.errors import InputError
+from flows.pretrained.cache import cached_rows
+from flows.storage.files import read_floats
+from flows.targets.particles import Cooling
+from flows.targets.target import Target
+
+
+def open_points(target: Target | None, source: str, seed: int) -> Dataset:
+    """The points in a .npy file, or for "target:N" that many of the target's own examples."""
+    if target is None:
+        raise InputError(f"The source {source} needs a target. Set --config.target.name.")
+    if source.startswith("target:"):
+        x = _draw(target, source.removeprefix("target:"), seed)
+    else:
+        x = read_floats(Path(source).expanduser())
+        if x.shape[1:] != target.shape or not len(x):
+            raise InputError(f"{source} must have shape (n, {axes(target.shape)}), not {x.shape}.")
+    check_finite(x.reshape(len(x), -1))
+    return ArrayDataset({"x": np.asarray(x, np.float32)}, DataInfo("vector", target.shape))
+
+
+def _draw(target: Target, count: str, seed: int) -> np.ndarray:
+    if not count.isdecimal() or not int(count):
+        raise InputError(f"Give a number of samples, as in target:10000, not '{count}'.")
+    draw = functools.cache(lambda: target.examples(jax.random.key(seed), int(count)))
+    if not isinstance(target, Cooling):
+        return draw()
+    # Only Monte Carlo is slow enough to be kept.
+    return cached_rows((target.recipe, seed), int(count), lambda rows: draw()[rows])

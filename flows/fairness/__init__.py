@@ -1,0 +1,1 @@
+"""Fair Normalizing Flows: encoders whose codes hide a sensitive group."""

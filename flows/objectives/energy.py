@@ -1,0 +1,123 @@
+"""Training a flow on an unnormalised density."""
+
+import dataclasses
+import math
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Key
+
+from flows.context import Context, fold_keys
+from flows.data.dataset import Batch
+from flows.errors import InputError
+from flows.objectives.base import Losses, Objective, check_flow, mean_square
+from flows.objectives.likelihood import maximum_likelihood
+from flows.targets.target import LogDensity, check_space, log_densities, scores
+
+if TYPE_CHECKING:
+    from flows.flow import Flow
+
+# Annealing starts at this multiple of the target's log-density.
+FIRST_SHARPNESS = 0.1
+
+
+def reverse_kl(
+    log_density: LogDensity,
+    *,
+    weight: float = 1.0,
+    likelihood_weight: float = 0.0,
+    force_weight: float = 0.0,
+    anneal: float = 0.0,
+) -> Objective:
+    """The loss E_q[log q(x) - log_density(x)] / D over the flow's own samples, which needs no data.
+
+    Args:
+        log_density: a JAX function of one point; minus the energy, in units of kT.
+        weight: of that loss.
+        likelihood_weight: of maximum likelihood on data from the target.
+        force_weight: of the mean square difference of the two log-densities' gradients, on that
+            data. The flow must be smooth.
+        anneal: over this share of the steps, the target cools from ten times its temperature.
+            Reverse KL alone tends to lose modes, and this helps to keep them.
+    """
+    if not callable(log_density):
+        raise InputError("reverse_kl takes a function from one point to its log-density.")
+    weights = (weight, likelihood_weight, force_weight)
+    if not (min(weights) >= 0 < max(weights) and 0 <= anneal <= 1):
+        raise InputError(
+            "No weight may be negative, one must be above 0, and anneal is from 0 to 1."
+        )
+    return _ReverseKL(log_density, *weights, anneal, needs_data=max(weights[1:]) > 0)
+
+
+def target_checks(log_density: LogDensity, x: Float[Array, "n *event"]) -> dict[str, Any]:
+    """What `Objective.checks` looks at where a loss applies a target to the model's samples."""
+    return {
+        "The model's sample": x,
+        "The target's log-density at a sample": log_densities(log_density, x),
+        "The target's gradient at a sample": scores(log_density, x),
+    }
+
+
+@dataclasses.dataclass(frozen=True)
+class _ReverseKL(Objective):
+    log_density: LogDensity
+    weight: float
+    likelihood_weight: float
+    force_weight: float
+    anneal: float
+    needs_data: bool = False
+
+    def __call__(
+        self, model: "Flow", batch: Batch, keys: Key[Array, " n"], progress: Float[Array, ""]
+    ) -> Losses:
+        return self._losses(model, batch, keys, progress, training=True)
+
+    def evaluate(self, model: "Flow", batch: Batch, keys: Key[Array, " n"]) -> Losses:
+        return self._losses(model, batch, keys, jnp.ones(()), training=False)
+
+    def _losses(
+        self, model: "Flow", batch: Batch, keys: Key[Array, " n"], progress: Array, training: bool
+    ) -> Losses:
+        check_flow(model, "reverse_kl")
+        check_space(self.log_density, model.space)
+        loss, metrics = jnp.zeros(len(keys)), {}
+        if self.weight:
+            x, log_prob = self._draw(model, keys, training)
+            wanted = log_densities(self.log_density, x)
+            cooled = jnp.minimum(progress / self.anneal, 1) if self.anneal else 1.0
+            sharpness = FIRST_SHARPNESS ** (1 - cooled)
+            loss += self.weight * (log_prob - sharpness * wanted) / math.prod(model.event_shape)
+            metrics["log_z_bound"] = wanted - log_prob
+        if self.likelihood_weight:
+            own = maximum_likelihood()
+            likelihood = (
+                own(model, batch, keys, progress) if training else own.evaluate(model, batch, keys)
+            )
+            loss, metrics = (
+                loss + self.likelihood_weight * likelihood.loss,
+                metrics | likelihood.metrics,
+            )
+        if self.force_weight:
+            x = jnp.asarray(batch["x"], loss.dtype)
+            force = jax.grad(lambda x: model.log_density(x, batch.get("cond"))[0].sum())(x)
+            metrics["force_error"] = mean_square(force - scores(self.log_density, x))
+            loss += self.force_weight * metrics["force_error"]
+        return Losses(loss, metrics)
+
+    def checks(self, model: "Flow", batch: Batch, keys: Key[Array, " n"]) -> dict[str, Any]:
+        found = {}
+        if self.weight:
+            found = target_checks(self.log_density, self._draw(model, keys, True)[0])
+        if self.force_weight:
+            found["The target's gradient at the data"] = scores(self.log_density, batch["x"] * 1.0)
+        return found
+
+    def _draw(self, model: "Flow", keys: Key[Array, " n"], training: bool) -> tuple[Array, Array]:
+        if model.conditioning:
+            raise InputError("The target takes no condition, so the flow may take none either.")
+        z = model.base.sample(fold_keys(keys, 2))
+        ctx = Context(fold_keys(keys, 5) if training else None)
+        x, log_det = model.bijector.forward_and_log_det(z, None, ctx)
+        return x, model.base.log_prob(z) - log_det

@@ -1,0 +1,107 @@
+"""Score matching, which trains a flow without the determinants of its linear layers."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, Key
+
+from flows.bijectors.base import Bijector, Values, constant_log_det, sum_per_example
+from flows.bijectors.chain import innermost_layers
+from flows.bijectors.dense import DenseLinear
+from flows.bijectors.preprocessing import Logit, Rescale
+from flows.bijectors.shapes import Reshape
+from flows.bijectors.spline import Spline
+from flows.context import Cond, fold_keys
+from flows.data.dataset import Batch
+from flows.errors import InputError, check_choice, check_positive
+from flows.nets import ConvTrunk
+from flows.noise import add_noise
+from flows.objectives.base import Losses, Objective, check_flow, mean_square
+from flows.objectives.likelihood import maximum_likelihood, training_cond
+
+if TYPE_CHECKING:
+    from flows.flow import Flow
+
+METHODS = ("sliced", "denoising", "finite_difference")
+
+
+def score_matching(method: str = "sliced", scale: float = 0.1) -> Objective:
+    """Matches the gradient of the flow's log-density to the data's (arXiv:2305.15267).
+
+    Scores are matched after the preprocessing. Except for denoising, the flow must be smooth: no
+    ReLU and no spline. Held-out data is scored by its exact likelihood.
+
+    Args:
+        method: "sliced"; "denoising", which learns the data blurred by noise of deviation `scale`;
+            or "finite_difference", with steps of length `scale`.
+    """
+    check_choice("score matching method", method, METHODS)
+    check_positive(scale=scale)
+    return _ScoreMatching(method, scale)
+
+
+def energy(model: "Flow", layers: Iterable[Bijector], x: Values, cond: Cond) -> Float[Array, " n"]:
+    """-log p(x) under these of the model's layers, without the log-det of any `DenseLinear`."""
+    total = constant_log_det(x)
+    for layer in layers:
+        if isinstance(layer, DenseLinear):
+            x = layer.inverse_without_log_det(x)
+        else:
+            x, log_det = layer.inverse_and_log_det(x, cond)
+            total += log_det
+    return -(model.base.log_prob(x, cond) + total)
+
+
+@dataclasses.dataclass(frozen=True)
+class _ScoreMatching(Objective):
+    method: str
+    scale: float
+
+    def __call__(
+        self, model: "Flow", batch: Batch, keys: Key[Array, " n"], progress: Float[Array, ""]
+    ) -> Losses:
+        check_flow(model, "score_matching")
+        if self.method != "denoising":
+            _check_smooth(model)
+        x, cond = add_noise(model.noise, batch["x"], keys), training_cond(model, batch, keys)
+        layers = [layer for _, layer in innermost_layers(model.bijector)]
+        front = list(
+            itertools.takewhile(lambda one: isinstance(one, Logit | Rescale | Reshape), layers)
+        )
+        for layer in front:
+            x = layer.inverse_and_log_det(x)[0]
+
+        def at(x: Values) -> Float[Array, " n"]:
+            return energy(model, layers[len(front) :], x, cond)
+
+        score = jax.grad(lambda x: -at(x).sum())
+        noise = jax.vmap(lambda key: jax.random.normal(key, x.shape[1:]))(fold_keys(keys, 4))
+        if self.method == "denoising":
+            return Losses(mean_square(score(x + self.scale * noise) + noise / self.scale) / 2)
+        if self.method == "sliced":
+            signs = jnp.where(noise < 0, -1, 1).astype(x.dtype)
+            value, curvature = jax.jvp(score, (x,), (signs,))
+            return Losses(sum_per_example(value**2 / 2 + signs * curvature) / x[0].size)
+        length = jnp.expand_dims(jnp.sqrt(sum_per_example(noise**2)), range(1, x.ndim))
+        step = self.scale * noise / length
+        here, ahead, behind = at(x), at(x + step), at(x - step)
+        return Losses((2 * here - ahead - behind + (ahead - behind) ** 2 / 8) / self.scale**2)
+
+    def evaluate(self, model: "Flow", batch: Batch, keys: Key[Array, " n"]) -> Losses:
+        return maximum_likelihood().evaluate(model, batch, keys)
+
+
+def _check_smooth(model: "Flow") -> None:
+    """A score that jumps has a derivative that these losses would miss."""
+    for _, part in nnx.iter_modules(model):
+        relu = getattr(part, "activation", None) == "relu" or isinstance(part, ConvTrunk)
+        if relu or isinstance(getattr(part, "elementwise", None), Spline):
+            raise InputError(
+                f"This flow has a {'ReLU' if relu else 'spline'}, so its score is not continuous. "
+                "Use smooth layers, or the method 'denoising'."
+            )

@@ -1,0 +1,17 @@
+"""Unnormalised densities to train on and to reweight to."""
+
+from flows.targets.analytic import circle, funnel, many_well, mixture, rotation
+from flows.targets.particles import lennard_jones, ternary_liquid
+from flows.targets.target import Target, register
+
+__all__ = [
+    "Target",
+    "circle",
+    "funnel",
+    "lennard_jones",
+    "many_well",
+    "mixture",
+    "register",
+    "rotation",
+    "ternary_liquid",
+]

@@ -1,0 +1,135 @@
+"""What a target is, and targets by name, so that a config or a saved model can refer to one."""
+
+import dataclasses
+import functools
+import inspect
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, ParamSpec
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Key
+
+from flows.errors import InputError, check_choice, suggest
+
+P = ParamSpec("P")
+LogDensity = Callable[[Float[Array, "*event"]], Float[Array, ""]]
+
+_FACTORIES: dict[str, Callable[..., "Target"]] = {}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Target:
+    """An unnormalised density exp(`log_density`(x)). It can be called like `log_density`.
+
+    Attributes:
+        log_density: a JAX function from one point of this `shape` to one number: minus the
+            energy, in units of kT.
+        log_z: the logarithm of its integral, where that is known.
+        sample: `sample(key, n)` draws from it, exactly or by Monte Carlo, where that can be done.
+        observables: functions of one point, whose averages `flows-eval reweight` reports.
+        space: where the points lie, which must be the model's `space`. None is not checked.
+        recipe: the name and options as JSON; `register` sets it.
+    """
+
+    log_density: LogDensity
+    shape: tuple[int, ...]
+    log_z: float | None = None
+    sample: Callable[[Key[Array, ""], int], Any] | None = None
+    observables: Mapping[str, Callable[[Array], Array]] = dataclasses.field(default_factory=dict)
+    space: str | None = None
+    recipe: str | None = dataclasses.field(default=None, init=False)
+    _factory: Any = dataclasses.field(default=None, init=False, repr=False)
+
+    def __call__(self, x: Float[Array, "*event"]) -> Float[Array, ""]:
+        return self.log_density(x)
+
+    def examples(self, key: Key[Array, ""], n: int) -> Float[np.ndarray, "n *event"]:
+        """Training data for a model of this target."""
+        if self.sample is None:
+            raise InputError("This target has no sampler. Give a file as --config.data.source.")
+        return np.asarray(self.sample(key, n), np.float32)
+
+    # One function's targets of one recipe are equal, so a reloaded model is not compiled again.
+    def __hash__(self) -> int:
+        return hash((self._factory, self.recipe) if self.recipe else id(self))
+
+    def __eq__(self, other: object) -> bool:
+        if not (isinstance(other, Target) and self.recipe):
+            return self is other
+        return (self._factory, self.recipe) == (other._factory, other.recipe)
+
+
+def register(factory: Callable[P, Target]) -> Callable[P, Target]:
+    """Makes a function that returns a `Target` known to configs, under its name.
+
+    Its arguments, which JSON must be able to hold, become keys of `config.target`.
+    """
+    name, signature = factory.__name__, inspect.signature(factory)
+    if name in _FACTORIES and _FACTORIES[name].__module__.startswith("flows."):
+        raise InputError(f"flows has a target named '{name}' already. Rename yours.")
+
+    @functools.wraps(factory)
+    def make_and_record(*args: P.args, **kwargs: P.kwargs) -> Target:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        if not isinstance(target := factory(*args, **kwargs), Target):
+            raise InputError(f"{name} must return a flows.targets.Target(log_density, shape).")
+        recipe = json.dumps({"name": name, **bound.arguments})
+        target = dataclasses.replace(target, shape=tuple(target.shape))
+        vars(target).update(recipe=recipe, _factory=factory)
+        return target
+
+    _FACTORIES[name] = make_and_record
+    return make_and_record
+
+
+def find_target(name: str) -> Callable[..., Target]:
+    if name not in _FACTORIES:
+        raise InputError(
+            f"Unknown target '{name}'. {suggest(name, _FACTORIES)}\n"
+            "For a target of your own, import its file first (--import=FILE in the commands)."
+        )
+    return _FACTORIES[name]
+
+
+def open_target(value: Any) -> Target:
+    """The target that `value` stands for: itself, a name, or a dict of "name" and options."""
+    if isinstance(value, Target):
+        return value
+    if not isinstance(value, str | dict):
+        raise InputError("Wrap the function as flows.targets.Target(log_density, shape).")
+    options = {"name": value} if isinstance(value, str) else dict(value)
+    factory = find_target(options.pop("name", ""))
+    for key in options:
+        check_choice(f"option of {factory.__name__}", key, inspect.signature(factory).parameters)
+    return factory(**{key: tuple(v) if isinstance(v, list) else v for key, v in options.items()})
+
+
+def check_space(log_density: LogDensity, space: str) -> None:
+    """Refuses a target on another space than the model's, whose weights would look sound."""
+    if isinstance(log_density, Target) and log_density.space not in (None, space):
+        raise InputError(
+            f"The target is a density on {log_density.space}, but the model draws from {space}. "
+            "Choose a model that fits; docs/science.md lists them."
+        )
+
+
+def log_densities(log_density: LogDensity, x: Float[Array, "n *event"]) -> Float[Array, " n"]:
+    """`log_density` at each point. Any other shape would be broadcast into wrong weights."""
+    if isinstance(log_density, Target) and x.shape[1:] != tuple(log_density.shape):
+        raise InputError(f"The target has shape {log_density.shape}, but the model {x.shape[1:]}.")
+    values = jnp.asarray(jax.vmap(log_density)(x))
+    if values.shape != x.shape[:1]:
+        raise InputError(
+            f"The target must map one point of shape {x.shape[1:]} to one number, but it gives "
+            f"shape {values.shape[1:]}. Is a sum missing?"
+        )
+    return values
+
+
+def scores(log_density: LogDensity, x: Float[Array, "n *event"]) -> Float[Array, "n *event"]:
+    """The gradient of `log_density` at each point: the force, in units of kT."""
+    return jax.grad(lambda x: log_densities(log_density, x).sum())(x)

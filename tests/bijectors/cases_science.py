@@ -1,0 +1,42 @@
+"""Contract cases for smooth maps, rigid bodies and EBFlow's layers."""
+
+import numpy as np
+
+from flows.bijectors import (
+    Affine,
+    Chain,
+    Channels,
+    Coupling,
+    DenseLinear,
+    LeakySoftplus,
+    Pointwise,
+    RigidCoupling,
+    Smooth,
+)
+from flows.nets import MLP
+from tests.bijectors.cases_core import normal, token_block
+from tests.bijectors.cases_masked import masked
+
+
+def rigid(rngs):
+    turn = RigidCoupling(MLP(13, 4, hidden=(4,), rngs=rngs), [True, False], rngs=rngs)
+    move = RigidCoupling(MLP(13, 6, hidden=(4,), rngs=rngs), [False, True], Affine(), rngs=rngs)
+    return Chain([turn, move]), normal(2, 7), None
+
+
+CASES = {
+    "smooth_coupling": lambda rngs: (
+        Coupling(Smooth(2, 1.0), MLP(1, 9, hidden=(4,), rngs=rngs), Channels.halves(2)),
+        2 * normal(2),
+        None,
+    ),
+    "smooth_circle": lambda rngs: (Pointwise(Smooth(3, (0, 1), True), (2,)), normal(2), None),
+    "smooth_masked": lambda rngs: (masked(Smooth(2), 2, rngs), normal(2), None),
+    "smooth_tokens": lambda rngs: (token_block(Smooth(2), rngs), normal(3, 2), None),
+    "rigid": rigid,
+    "dense": lambda rngs: (
+        Chain([DenseLinear(2), LeakySoftplus(), DenseLinear(2)]),
+        np.array([1, 8]) * normal(2, 2),
+        None,
+    ),
+}

@@ -1,0 +1,53 @@
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+
+import flows
+from flows.testing import perturb
+from flows.training.optimizer import adamw
+
+RNG, SIZE = np.random.default_rng(0), 10
+ROOT = np.eye(SIZE) + 0.15 * RNG.normal(size=(SIZE, SIZE))
+X = (RNG.normal(size=(50_000, SIZE)) @ ROOT).astype(np.float32)
+
+
+@pytest.mark.parametrize("loss", ["sliced", "finite_difference", "denoising", "likelihood"])
+def test_one_matrix_recovers_the_covariance(loss):
+    model = flows.models.ebflow((SIZE,), layers=1, loss=loss, loss_scale=0.7, rngs=nnx.Rngs(0))
+    flows.fit(model, X, steps=1000, batch_size=512, optimizer=adamw(1000, learning_rate=0.02))
+    kernel = np.asarray(model.bijector.layers[0].kernel[...])
+    expected = ROOT.T @ ROOT + 0.49 * np.eye(SIZE) * (loss == "denoising")
+    np.testing.assert_allclose(np.linalg.inv(kernel @ kernel.T), expected, atol=0.07)
+
+
+@pytest.mark.parametrize("loss", ["sliced", "finite_difference", "denoising", "likelihood"])
+def test_only_the_likelihoods_step_factorises_a_matrix(loss):
+    model = flows.models.ebflow((SIZE,), loss=loss, rngs=nnx.Rngs(0))
+    keys = jax.random.split(jax.random.key(0), 2)
+    gradient = jax.grad(lambda m: m.objective(m, {"x": X[:2]}, keys, 0.0).loss.sum())
+    assert (" lu" in str(jax.make_jaxpr(gradient)(model))) == (loss == "likelihood")
+
+
+def test_the_normaliser_is_the_integral_of_the_energy():
+    model = perturb(flows.models.ebflow((2,), rngs=nnx.Rngs(0)))
+    x = 0.2 * (np.indices((400, 400)).reshape(2, -1).T - 200.0)
+    energy, log_z = np.float64(model.energy(x)), model.log_normalizer()
+    assert np.log(0.04 * np.exp(-energy).sum()) == pytest.approx(log_z, abs=1e-3)
+    assert abs(log_z) > 0.05
+    np.testing.assert_allclose(model.log_prob(x), -energy - log_z, rtol=1e-4, atol=1e-4)
+
+
+def test_the_sliced_loss_of_a_deep_flow_averages_to_hyvarinens():
+    model = perturb(flows.models.ebflow((2,), rngs=nnx.Rngs(0)))
+    x, keys = np.tile(X[:1, :2], (4000, 1)), jax.random.split(jax.random.key(0), 4000)
+    loss = jax.jit(lambda: model.objective(model, {"x": x}, keys, 0.0).loss)()
+    score, hessian = (jax.jit(take(model.log_prob))(x[0]) for take in (jax.grad, jax.hessian))
+    exact = (score @ score / 2 + np.trace(hessian)) / 2
+    assert loss.mean() == pytest.approx(exact, abs=1e-5 + 4 * loss.std() / 63)
+
+
+def test_a_flow_with_kinks_is_refused():
+    model = flows.models.nsf((SIZE,), layers=1, standardize=False, rngs=nnx.Rngs(0))
+    with pytest.raises(flows.InputError, match="score is not continuous"):
+        flows.fit(model, X, objective=flows.objectives.score_matching())

@@ -1,0 +1,130 @@
+"""Lists the public interface. `make api` records it, and writes docs/api.md from it."""
+
+import argparse
+import importlib
+import inspect
+import json
+from pathlib import Path
+
+import configs
+import flows
+from eval import main as evaluate
+from flows.models.fair import fair_flow
+from flows.models.table import table_flow
+from train import config, import_tarflow
+from train import main as train
+
+ROOT = Path(__file__).parents[1]
+RECORD, PAGE = ROOT / "tests/fixtures/public-api.json", ROOT / "docs/api.md"
+PARTS = (
+    "models bijectors bases nets objectives targets pretrained plots table_plots interop testing"
+)
+MODULES = ["flows", *(f"flows.{name}" for name in PARTS.split())]
+MODULES += ["flows.variables", "flows.data.sources", "flows.data.tables.read"]
+# Methods that the trainer and the objectives call, and users do not.
+INTERNAL = {"adopt", "make_batch", "make_dataset", "rows", "sampled_rows", "row_values"}
+INTERNAL |= {"latent_batch", "score_values", "read_conditions"}
+
+INTRODUCTION = """# API reference
+
+These names, the presets, the flags and the config keys are the public interface, which later
+releases keep. Anything else may change. `help(NAME)` gives the arguments, shapes and formulas.
+`make api` writes this page.
+"""
+
+
+def exported():
+    """By module, each public object by its name."""
+    modules = map(importlib.import_module, MODULES)
+    found = {m.__name__: {name: getattr(m, name) for name in m.__all__} for m in modules}
+    return {
+        module: {name: value for name, value in names.items() if not inspect.ismodule(value)}
+        for module, names in found.items()
+    }
+
+
+def members(cls):
+    """The public methods and properties that a class of `flows` itself defines."""
+    if cls.__name__ not in flows.__all__:
+        return {}
+    own = {n: v for n, v in vars(cls).items() if not n.startswith(("_", "check_"))}
+    kinds = (property, classmethod, type(members))
+    return {
+        n: getattr(cls, n) for n, v in own.items() if isinstance(v, kinds) and n not in INTERNAL
+    }
+
+
+def arguments(value):
+    """Each argument as text: its name, with * if it needs that, and any default."""
+    if isinstance(value, property) or (inspect.isclass(value) and issubclass(value, Exception)):
+        return []
+    found = []
+    for p in inspect.signature(
+        value.__init__ if inspect.isclass(value) else value
+    ).parameters.values():
+        if p.name != "self" and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
+            plain = isinstance(p.default, bool | int | float | str | tuple | None)
+            default = "" if p.default is p.empty else f"={p.default!r}" if plain else "=..."
+            found.append("*" * (p.kind is p.KEYWORD_ONLY) + p.name + default)
+    return found
+
+
+def flags(name, parser):
+    found = {name: []}
+    for action in parser._actions:
+        found[name] += [f"*{flag}={action.default!r}" for flag in action.option_strings]
+        if isinstance(action, argparse._SubParsersAction):
+            for task, own in action.choices.items():
+                found |= flags(f"{name} {task}", own)
+    return found
+
+
+def interface():
+    found = {}
+    for module, names in exported().items():
+        for name, value in names.items():
+            found[f"{module}.{name}"] = arguments(value)
+            for member, method in (members(value) if inspect.isclass(value) else {}).items():
+                found[f"{module}.{name}.{member}"] = arguments(method)
+    found |= {f"model.name={one.__name__}": arguments(one) for one in (table_flow, fair_flow)}
+    found |= flags("flows-train", train.make_parser()) | flags("flows-eval", evaluate.make_parser())
+    found |= flags("flows-import-tarflow", import_tarflow.make_parser())
+    keys = config.flatten(config.defaults().to_dict())
+    found["config"] = [f"*{key}={value!r}" for key, value in keys.items()]
+    return found | {"presets": [f"*{name}=" for name in configs.names()]}
+
+
+def breaks(old, new):
+    """What a program written against `old` could trip over."""
+    for name, before in old.items():
+        if (after := new.get(name)) is None:
+            yield f"{name} is gone"
+            continue
+        in_order = [text for text in before if not text.startswith("*")]
+        if after[: len(in_order)] != in_order:
+            yield f"{name} no longer starts with {in_order}"
+        yield from (f"{name} has lost {text}" for text in before if text not in after)
+        yield from (
+            f"{name} now needs {text}" for text in after if "=" not in text and text not in before
+        )
+
+
+def page():
+    text = INTRODUCTION
+    for module, names in exported().items():
+        text += f"\n## `{module}`\n\n| Name | |\n|---|---|\n"
+        for name, value in names.items():
+            inner = members(value) if inspect.isclass(value) else {}
+            methods = " Has " + ", ".join(f"`{one}`" for one in inner) + "." if inner else ""
+            summary = value.__doc__.splitlines()[0].replace("|", "\\|")
+            text += f"| `{name}` | {summary}{methods} |\n"
+    return text
+
+
+if __name__ == "__main__":
+    now = interface()
+    if RECORD.exists() and (broken := list(breaks(json.loads(RECORD.read_text()), now))):
+        raise SystemExit("\n".join(broken))
+    lines = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in now.items())
+    RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    PAGE.write_text(page())

@@ -1,0 +1,126 @@
+"""Tiny models of every family, and a run, as a release stores them.
+
+`python -m tests.storage.stored_models` writes the archive of a format version that has none yet.
+An archive is never written again: it stands for what users have on their disks.
+"""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+from flax import nnx
+
+import flows
+from flows import models
+from flows.storage.files import FORMAT_VERSION
+from train.main import main as train
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+IMAGE, ROW = (4, 4, 1), (2,)
+TOKENS = {"patch_size": 2, "width": 8}
+CONVOLUTIONS = {"levels": 1, "blocks": 1, "width": 2}
+CODERS = {"factor": 2, "latent_channels": 2}
+FEATURES = {"name": "facebook/dinov2-small", "digest": "", "size": 3, "patch_size": 14}
+FRAME = pd.DataFrame(
+    {
+        "size": np.arange(1, 13) ** 1.5,
+        "kind": list("abc") * 4,
+        "group": list("mf") * 6,
+        "label": list("nnyy") * 3,
+    }
+)
+FAIR = {"sensitive": "group", "label": "label", "hidden": (2,), "layers": 1, "verbose": False}
+RUN = ["--config=nsf_toy", "--config.steps=4", "--config.batch_size=8", "--config.log_every=1"]
+RUN += ["--config.model.layers=1", "--config.model.hidden=4,", "--config.model.bins=2"]
+RUN += ["--config.sample_every=0", "--config.data.validation=8"]
+
+
+def build(name):
+    builder, first, options = FAMILIES[name]
+    parts = {
+        key: build(value) for key, value in options.items() if key in ("teacher", "autoencoder")
+    }
+    return flows.testing.perturb(builder(first, **options | parts, rngs=nnx.Rngs(0)), scale=0.3)
+
+
+FAMILIES = {
+    "tarflow": (models.tarflow, IMAGE, TOKENS | {"blocks": 2, "layers": 1, "num_classes": 2}),
+    "autoencoder": (models.autoencoder, IMAGE, CODERS | {"width": 2, "layers": 1}),
+    "starflow": (
+        models.starflow,
+        IMAGE,
+        TOKENS | {"patch_size": 1, "layers": (1,), "autoencoder": "autoencoder"},
+    ),
+    "biflow": (models.biflow, IMAGE, {"teacher": "tarflow", "width": 8}),
+    "flowback": (
+        models.flowback,
+        IMAGE,
+        TOKENS | {"blocks": 2, "layers": 1, "features": FEATURES, "projector_width": 2},
+    ),
+    "simflow": (
+        models.simflow,
+        IMAGE,
+        CODERS | {"coder_width": 2, "coder_layers": 1, "width": 8, "layers": (1,)},
+    ),
+    "jetformer": (
+        models.jetformer,
+        IMAGE,
+        TOKENS | {"blocks": 1, "flow_width": 4, "layers": 1, "kept_channels": 2, "text_tokens": 2},
+    ),
+    "jet": (models.jet, IMAGE, TOKENS | {"blocks": 2, "channel_blocks": 1}),
+    "glow": (models.glow, IMAGE, CONVOLUTIONS),
+    "cinc": (models.cinc, IMAGE, CONVOLUTIONS),
+    "finc": (models.finc, IMAGE, CONVOLUTIONS),
+    "nanoflow": (models.nanoflow, IMAGE, CONVOLUTIONS),
+    "realnvp": (models.realnvp, IMAGE, CONVOLUTIONS),
+    "maf": (models.maf, ROW, {"layers": 1, "hidden": (4,)}),
+    "nsf": (models.nsf, ROW, {"layers": 1, "hidden": (4,), "bins": 2}),
+    "cnf": (models.cnf, ROW, {"hidden": (2,)}),
+    "smooth": (models.smooth, ROW, {"layers": 1, "bumps": 2, "hidden": (2,), "periodic": True}),
+    "ebflow": (models.ebflow, ROW, {}),
+    "rigid": (models.rigid, (2, 7), {"blocks": 1, "width": 4}),
+    "dgfs": (models.dgfs, ROW, {"target": "mixture", "path_steps": 2, "hidden": (2,)}),
+    "liquid": (models.liquid, (2, 2), {"target": "lennard_jones", "bumps": 2}),
+    "table": (models.table, FRAME, {"layers": 1, "hidden": (4,), "bins": 2, "verbose": False}),
+    "fair": (models.fair, FRAME, FAIR),
+    "fair_categorical": (models.fair, FRAME, FAIR | {"ignore": ["size"]}),
+}
+
+
+def outputs(name, model):
+    """Log-densities at fixed points, or the nearest that the model has."""
+    shape, key = (2, *model.event_shape), jax.random.key(0)
+    x = np.sin(np.arange(np.prod(shape)) + 1.0).reshape(shape).astype(np.float32)
+    x = x if model.bits is None else 128 + 100 * x
+    if name.startswith("fair"):
+        return model.encode(FRAME, key)
+    special = {
+        "autoencoder": lambda: model.decoder(model.encoder(x)),
+        "biflow": lambda: model.sample(key, 2),
+        "dgfs": lambda: model.propose(key, 2)[1],
+        "liquid": lambda: model.transport(x)[1],
+        "table": lambda: model.log_prob(FRAME),
+    }
+    return np.asarray(special.get(name, lambda: model.log_prob(x))())
+
+
+if __name__ == "__main__":
+    archive = FIXTURES / f"format-{FORMAT_VERSION}"
+    if archive.with_suffix(".zip").exists():
+        raise SystemExit(f"{archive.name}.zip exists, and must stay as it is.")
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as whole:
+        expected = {}
+        for name in FAMILIES:
+            flows.save(model := build(name), f"{folder}/{name}")
+            expected[name] = outputs(name, model)
+        assert train([*RUN, f"--workdir={folder}/run", "--stop_after=2"]) == 0
+        assert train([*RUN, f"--workdir={whole}"]) == 0
+        expected["run"] = outputs("run", flows.load(f"{folder}/run"))
+        expected["finished_run"] = outputs("run", flows.load(whole))
+        # Its file names hold the name of the machine.
+        shutil.rmtree(f"{folder}/run/tensorboard")
+        np.savez(f"{folder}/expected.npz", **expected)
+        shutil.make_archive(str(archive), "zip", folder)

@@ -1,0 +1,78 @@
+"""The manual's Python examples run, and its links lead somewhere."""
+
+import functools
+import re
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from flax import nnx
+from PIL import Image
+
+import flows
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+EXAMPLES = {n: re.findall(r"```python\n(.*?)```", p.read_text(), re.S) for n, p in PAGES.items()}
+RNG = np.random.default_rng(0)
+
+
+def tiny_tarflow():
+    sizes = {"patch_size": 2, "width": 4, "layers": 1, "num_classes": 2}
+    return flows.models.tarflow((4, 4, 1), **sizes, rngs=nnx.Rngs(0))
+
+
+def setting(page):
+    """The files and the names that a page's examples take for granted."""
+    names = {"flows": flows, "jax": jax, "nnx": nnx, "np": np, "key": jax.random.key(0)}
+    frame = pd.DataFrame({"km": RNG.gamma(2, size=60), "depot": ["city", "port"] * 30})
+    if page == "images.md":
+        Path("photos").mkdir()
+        Image.new("RGB", (40, 40), "teal").save("photos/one.png")
+    elif page == "published.md":
+        Path("data/miniboone").mkdir(parents=True)
+        np.save("data/miniboone/data.npy", RNG.normal(size=(20, 3)))
+    elif page == "evaluation.md":
+        names |= {"model": tiny_tarflow(), "labels": np.arange(8) % 2}
+    elif page == "samples.md":
+        model = flows.models.biflow((4, 4, 1), teacher=tiny_tarflow(), width=8, rngs=nnx.Rngs(0))
+        names |= {"model": model, "images": RNG.integers(256, size=(4, 4, 4, 1)), "labels": 1}
+        names["my_features"] = lambda images: images.mean(1)
+    elif page == "science.md":
+        names |= {
+            "x": RNG.normal(size=(60, 2)),
+            "kinship": np.eye(60),
+            "family": np.arange(60) // 3,
+        }
+        names["applicants"] = frame.set_axis(["years", "sex"], axis=1).assign(hired=frame["km"] > 2)
+    return names | {"frame": frame, "new_frame": frame}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [name for name in PAGES if EXAMPLES[name]])
+def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
+    @functools.wraps(fit := flows.fit)
+    def briefly(*args, **options):
+        history = fit(*args, **options | {"steps": 2})
+        assert np.isfinite(history["loss"]).all()
+        return history
+
+    monkeypatch.setattr(flows, "fit", briefly)
+    monkeypatch.chdir(tmp_path)
+    names = setting(page) | {"__name__": __name__}
+    for example in EXAMPLES[page]:
+        exec(compile(example, page, "exec"), names)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    for path, _, anchor in re.findall(
+        r"\]\((?!https?:)([^)#]*)(#([^)]*))?\)", PAGES[page].read_text()
+    ):
+        target = PAGES[page].parent / (path or page)
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
