@@ -12,5 +12,5 @@ from configs.defaults import science
 
 
 def get_config() -> ConfigDict:
-    model = {"name": "dgfs", "variance": 5.0, "exploration": 1.0}
-    return science(model, {"name": "mixture"}, steps=2000, learning_rate=2e-3, batch_size=128)
+    model = {"name": "dgfs", "variance": 16.0, "exploration": 0.3}
+    return science(model, {"name": "mixture"}, steps=3000, learning_rate=6e-3, batch_size=128)

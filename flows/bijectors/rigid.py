@@ -15,7 +15,7 @@ from flows.errors import InputError
 Bodies = Float[Array, "n bodies values"]
 
 # The products of two components of a quaternion. They fix the rotation, and ignore the sign.
-_PRODUCTS = np.triu_indices(4)
+_PRODUCTS = np.array(np.triu_indices(4), np.int32)
 MAX_RADIUS = 0.95
 
 

@@ -57,4 +57,4 @@ class PairField(nnx.Module):
     def _phi(self, r: Float[Array, "n pairs"], heights: Float[Array, "bumps pairs"]) -> Array:
         place = (r - self.nearest) / (self.reach - self.nearest) * len(heights)
         total = sum(height * jnp.exp(-((place - k) ** 2) / 2) for k, height in enumerate(heights))
-        return total * jnp.where(r >= self.reach, 0, 1 - (r / self.reach) ** 8) ** 3
+        return total * jnp.where(r >= self.reach, 0, 1 - (r / self.reach) ** 24) ** 3

@@ -199,7 +199,7 @@ def ternary_liquid(
     density: float = 1.192,
     temperature: float = 0.8,
     hot_temperature: float = 1.0,
-    sweeps: int = 500,
+    sweeps: int = 2000,
 ) -> Target:
     """The two-dimensional glass former of Jung, Biroli and Berthier, with three species.
 

@@ -35,7 +35,7 @@ def test_on_a_circle_the_slope_and_the_force_are_continuous_at_the_seam():
     with jax.enable_x64(True):
         for function in (log_slope, jax.grad(log_slope), jax.grad(jax.grad(log_slope))):
             at = jax.jit(function)
-            assert at(1e-9) == pytest.approx(at(1 - 1e-9), rel=1e-5)
+            np.testing.assert_allclose(at(1e-9), at(1 - 1e-9), rtol=1e-5)
 
 
 def test_a_nan_stays_a_nan():

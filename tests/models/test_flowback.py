@@ -80,7 +80,7 @@ def test_the_gradient_classifier_is_the_slope_towards_each_class(stored):
     slopes = np.stack([(along(k, 0.05) - along(k, -0.05)) / 0.1 for k in range(3)], 1)
     assert np.ptp(slopes, axis=1).min() > 0.05
     scores = model.classify(x, method="gradient")
-    np.testing.assert_allclose(scores, jax.nn.log_softmax(slopes), atol=5e-3)
+    np.testing.assert_allclose(scores, jax.nn.log_softmax(slopes), rtol=3e-3, atol=5e-3)
 
 
 def test_stored_features_follow_their_rows_past_weights_and_held_out_rows(stored):

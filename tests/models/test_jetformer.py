@@ -32,7 +32,7 @@ def grid(model, cond, side, reach):
 
 CASES = {
     # One token of two values: a flow, a mixture and a factored-out channel.
-    "flow": ((1, 1, 2), {"blocks": 2, "num_classes": 2}, 1),
+    "flow": ((1, 1, 2), {"blocks": 2, "scale_bound": 0.7, "num_classes": 2}, 1),
     # Two tokens of one value, after a caption or a label.
     "caption": ((1, 2, 1), {"blocks": 0, "text_tokens": 3}, "a"),
     "label": ((1, 2, 1), {"blocks": 0, "num_classes": 2, "prefix_tokens": 2}, 0),

@@ -41,7 +41,7 @@ def test_the_flows_gradient_reaches_the_encoder_and_equals_a_finite_difference()
     (skeleton, arrays), name = split(model), "encoder/head/bias"
     ahead, behind = (skeleton.merge(arrays, {name: arrays[name] + h}) for h in (0.01, -0.01))
     slope = jax.grad(likelihood_loss)(model).encoder.head.bias[...].sum()
-    assert slope == pytest.approx((likelihood_loss(ahead) - likelihood_loss(behind)) / 0.02, 0.01)
+    np.testing.assert_allclose(0.02 * slope, likelihood_loss(ahead) - likelihood_loss(behind), 0.01)
 
 
 def test_a_given_autoencoders_encoder_is_frozen():

@@ -40,7 +40,7 @@ def test_the_estimator_averages_to_the_likelihood_of_the_rows_that_are_trained_o
     spanning = [(*pair, row) for pair in itertools.combinations(range(6), 2) for row in range(6)]
     for batches in map(np.array, (distinct, spanning)):
         mean = np.mean([estimate(rows.take(index) | {"index": index}) for index in batches])
-        assert -12 * mean == pytest.approx(exact, rel=1e-5)
+        assert -12 * mean == pytest.approx(float(exact), rel=1e-5)
 
 
 def test_the_variance_of_the_fitted_mean_falls_as_the_theory_says():
@@ -75,7 +75,7 @@ def test_a_tables_group_column_is_not_modelled_and_is_held_out_whole():
     covariance = 0.7 * np.eye(60) + 0.3 * np.equal.outer(*[frame["who"].to_numpy()] * 2)
     exact = scipy.stats.multivariate_normal.logpdf(z[:, 0], cov=covariance)
     exact += log_det.sum() + rows["log_det"].sum()
-    assert 60 * history["log_likelihood"][0] == pytest.approx(exact, rel=1e-4)
+    assert 60 * history["log_likelihood"][0] == pytest.approx(float(exact), rel=1e-4)
     assert np.isfinite(model.log_prob(frame[["x"]])).all()
 
 

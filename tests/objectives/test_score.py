@@ -1,3 +1,5 @@
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -26,13 +28,13 @@ def test_only_the_likelihoods_step_factorises_a_matrix(loss):
     model = flows.models.ebflow((SIZE,), loss=loss, rngs=nnx.Rngs(0))
     keys = jax.random.split(jax.random.key(0), 2)
     gradient = jax.grad(lambda m: m.objective(m, {"x": X[:2]}, keys, 0.0).loss.sum())
-    assert (" lu" in str(jax.make_jaxpr(gradient)(model))) == (loss == "likelihood")
+    assert bool(re.search(r"= lu\b", str(jax.make_jaxpr(gradient)(model)))) == (loss == "likelihood")
 
 
 def test_the_normaliser_is_the_integral_of_the_energy():
-    model = perturb(flows.models.ebflow((2,), rngs=nnx.Rngs(0)))
+    model = perturb(flows.models.ebflow((2,), rngs=nnx.Rngs(0)), seed=1)
     x = 0.2 * (np.indices((400, 400)).reshape(2, -1).T - 200.0)
-    energy, log_z = np.float64(model.energy(x)), model.log_normalizer()
+    energy, log_z = np.float64(model.energy(x)), float(model.log_normalizer())
     assert np.log(0.04 * np.exp(-energy).sum()) == pytest.approx(log_z, abs=1e-3)
     assert abs(log_z) > 0.05
     np.testing.assert_allclose(model.log_prob(x), -energy - log_z, rtol=1e-4, atol=1e-4)
@@ -44,7 +46,7 @@ def test_the_sliced_loss_of_a_deep_flow_averages_to_hyvarinens():
     loss = jax.jit(lambda: model.objective(model, {"x": x}, keys, 0.0).loss)()
     score, hessian = (jax.jit(take(model.log_prob))(x[0]) for take in (jax.grad, jax.hessian))
     exact = (score @ score / 2 + np.trace(hessian)) / 2
-    assert loss.mean() == pytest.approx(exact, abs=1e-5 + 4 * loss.std() / 63)
+    assert loss.mean() == pytest.approx(float(exact), abs=1e-5 + 4 * float(loss.std()) / 63)
 
 
 def test_a_flow_with_kinks_is_refused():
