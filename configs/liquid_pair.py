@@ -13,5 +13,5 @@ from configs.defaults import science
 
 def get_config() -> ConfigDict:
     data = {"source": "target:20000"}
-    model = {"name": "liquid", "training_steps": 4, "bumps": 24}
-    return science(model, {"name": "lennard_jones"}, steps=800, learning_rate=0.05, data=data)
+    model = {"name": "liquid", "bumps": 16}
+    return science(model, {"name": "lennard_jones"}, steps=400, learning_rate=0.03, data=data)

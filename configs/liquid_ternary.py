@@ -13,10 +13,10 @@ from configs.defaults import science
 
 def get_config() -> ConfigDict:
     return science(
-        {"name": "liquid", "training_steps": 1},
+        {"name": "liquid"},
         {"name": "ternary_liquid"},
-        steps=600,
-        learning_rate=1e-3,
-        batch_size=32,
+        steps=300,
+        learning_rate=3e-4,
+        batch_size=16,
         data={"source": "target:2000"},
     )

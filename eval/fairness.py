@@ -102,7 +102,7 @@ def _attack(
         optimizer=adamw(STEPS, learning_rate=3e-3),
         seed=seed,
     )
-    return np.asarray(adversary.net(np.float32((codes - mean) / spread)).argmax(1))
+    return np.asarray(adversary.net(jax.numpy.asarray((codes - mean) / spread)).argmax(1))
 
 
 class _Adversary(flows.Model):

@@ -18,7 +18,7 @@ from flows.conditioning import Conditioning, as_array
 from flows.context import Cond, Context, fold_keys
 from flows.data.dataset import Batch
 from flows.errors import InputError, check_choice
-from flows.execution import over_batch
+from flows.execution import RowFunction, over_batch
 from flows.model import Model
 from flows.noise import Noise, add_noise
 from flows.objectives.base import Objective
@@ -285,4 +285,4 @@ def _by_gradient(model: Flow, rows: Batch, ctx: None) -> Float[Array, "n classes
     return jax.nn.log_softmax(jax.grad(lambda w: model.log_density(x, join(w))[0].sum())(even))
 
 
-_CLASSIFIERS = {"bayes": _by_bayes, "gradient": _by_gradient}
+_CLASSIFIERS: dict[str, RowFunction] = {"bayes": _by_bayes, "gradient": _by_gradient}

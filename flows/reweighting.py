@@ -134,7 +134,7 @@ def reweight(
     return Reweighted(x, values - log_proposal)
 
 
-def _refuse(wrong: np.ndarray, x: np.ndarray, what: str) -> None:
+def _refuse(wrong: Any, x: np.ndarray, what: str) -> None:
     if wrong.any():
         point = np.array2string(x[wrong.argmax()].ravel(), precision=4, threshold=12)
         raise RunError(

@@ -43,12 +43,12 @@ def load_config(name: str, overrides: Sequence[str] = ()) -> Config:
     builder = texts.get("model.name", given.get("model.name", base.model.name))
     kinds |= {f"model.{key}": kind for key, (_, kind) in _builder_arguments(builder).items()}
     config = default_values(builder)
-    name = values.parse("target.name", texts.get("target.name", "none"), str | None)
-    if "target.name" in texts and name != given.get("target.name"):
+    target = values.parse("target.name", texts.get("target.name", "none"), str | None)
+    if "target.name" in texts and target != given.get("target.name"):
         # A preset's options are those of its own target.
         given = {key: value for key, value in given.items() if not key.startswith("target.")}
-    if name := name or given.get("target.name"):
-        hints = typing.get_type_hints(factory := find_target(name))
+    if target := target or given.get("target.name"):
+        hints = typing.get_type_hints(factory := find_target(target))
         for key, parameter in inspect.signature(factory).parameters.items():
             config[f"target.{key}"], kinds[f"target.{key}"] = parameter.default, hints.get(key, Any)
     for key in [*given, *texts]:

@@ -79,7 +79,8 @@ class TokenMixture(Base):
         width = self.net.input.in_features
         self.image = Modality(shape[0], kept, components * (1 + 2 * kept), width, rngs)
         # Equal components would get equal gradients for ever.
-        self.image.output.bias[...] = 0.3 * rngs.params.normal(self.image.output.bias.shape)
+        output = self.image.output
+        output.bias = nnx.Param(0.3 * rngs.params.normal((output.out_features,)))
         self.text = Modality(text.tokens, text.size, text.size, width, rngs) if text else None
 
     def log_prob(

@@ -10,7 +10,7 @@ from flows import arguments
 from flows.bijectors import Continuous
 from flows.bijectors.base import Mapped, Values
 from flows.conditioning import Conditioning
-from flows.context import Cond, Context
+from flows.context import Cond
 from flows.data.dataset import Batch
 from flows.errors import InputError
 from flows.execution import over_batch
@@ -65,13 +65,13 @@ class Liquid(Model):
     def default_objective(self) -> Objective:
         return _Work()
 
-    def cooled(self, x: Values, ctx: Context | None) -> Mapped:
-        y, log_det = self.bijector.forward_and_log_det(x, None, ctx)
+    def cooled(self, x: Values) -> Mapped:
+        y, log_det = self.bijector.forward_and_log_det(x)
         return y % self.target.particles.box, log_densities(self.target.hot, x) - log_det
 
 
 def _transport(model: Liquid, rows: Batch, ctx: None) -> Mapped:
-    return model.cooled(rows["x"], None)
+    return model.cooled(rows["x"])
 
 
 class _Work(Objective):
@@ -80,18 +80,12 @@ class _Work(Objective):
     def __call__(
         self, model: Liquid, batch: Batch, keys: Key[Array, " n"], progress: Float[Array, ""]
     ) -> Losses:
-        return self._losses(model, batch, Context(keys))
-
-    def evaluate(self, model: Liquid, batch: Batch, keys: Key[Array, " n"]) -> Losses:
-        return self._losses(model, batch, None)
-
-    def _losses(self, model: Liquid, batch: Batch, ctx: Context | None) -> Losses:
-        y, log_proposal = model.cooled(batch["x"], ctx)
+        y, log_proposal = model.cooled(batch["x"])
         log_weight = log_densities(model.target, y) - log_proposal
         return Losses(-log_weight / model.event_shape[0], {"log_z_bound": log_weight})
 
     def checks(self, model: Liquid, batch: Batch, keys: Key[Array, " n"]) -> dict[str, Any]:
-        return target_checks(model.target, model.cooled(batch["x"], Context(keys))[0])
+        return target_checks(model.target, model.cooled(batch["x"])[0])
 
 
 @register
@@ -101,7 +95,6 @@ def liquid(
     target: Annotated[Any, open_target] = None,
     bumps: int = 16,
     reach: float = CUTOFF,
-    training_steps: int = 2,
     tolerance: float = 1e-5,
     rngs: nnx.Rngs,
 ) -> Liquid:
@@ -113,12 +106,12 @@ def liquid(
         shape: (particles, dimensions).
         target: `flows.targets.lennard_jones(...)` or `ternary_liquid(...)`.
         bumps, reach: each pair function is a sum of this many Gaussians, up to this distance.
-        training_steps: the ODE solver's equal steps in training.
-        tolerance: of the adaptive solver, which gives all weights outside training.
+        tolerance: of the ODE solver.
     """
     if not isinstance(target, Cooling):
         raise InputError("A liquid needs a target of particles: lennard_jones or ternary_liquid.")
     if shape != target.shape:
         raise InputError(f"The target has shape {target.shape}, but the data {shape}.")
     field = PairField(target.particles, bumps=bumps, reach=reach)
-    return Liquid(Continuous(field, tolerance=tolerance, fixed_steps=training_steps), target)
+    # With fixed steps, training would learn to draw free log-det from the solver's error.
+    return Liquid(Continuous(field, tolerance=tolerance), target)

@@ -28,7 +28,9 @@ def test_only_the_likelihoods_step_factorises_a_matrix(loss):
     model = flows.models.ebflow((SIZE,), loss=loss, rngs=nnx.Rngs(0))
     keys = jax.random.split(jax.random.key(0), 2)
     gradient = jax.grad(lambda m: m.objective(m, {"x": X[:2]}, keys, 0.0).loss.sum())
-    assert bool(re.search(r"= lu\b", str(jax.make_jaxpr(gradient)(model)))) == (loss == "likelihood")
+    assert bool(re.search(r"= lu\b", str(jax.make_jaxpr(gradient)(model)))) == (
+        loss == "likelihood"
+    )
 
 
 def test_the_normaliser_is_the_integral_of_the_energy():
