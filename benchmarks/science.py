@@ -120,7 +120,11 @@ def liquid(runs: Runs, preset: str, count: int) -> Result:
             result[name]["energy_variance"] = found.variance(energy)
     for name, x in {"hot": hot, "cold": target.sample(jax.random.key(2), count // 2)}.items():
         values = np.float64(at(x))
-        result[f"monte_carlo_{name}"] = [values.mean(), values.std() / np.sqrt(len(x)), values.var()]
+        result[f"monte_carlo_{name}"] = [
+            values.mean(),
+            values.std() / np.sqrt(len(x)),
+            values.var(),
+        ]
     return result
 
 
@@ -136,8 +140,8 @@ def diffusion(runs: Runs) -> Result:
 
 
 def ebflow(runs: Runs) -> Result:
-    losses = {"sliced": [], "likelihood": ["model.loss=likelihood"]}
-    return {n: report("likelihood", runs.train("ebflow_fashion", *c)) for n, c in losses.items()}
+    losses = ("sliced", "finite_difference", "denoising", "likelihood")
+    return {n: report("likelihood", runs.train("ebflow_toy", f"model.loss={n}")) for n in losses}
 
 
 def ebflow_steps(runs: Runs) -> Result:

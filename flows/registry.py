@@ -75,13 +75,17 @@ def find_builder(name: str) -> Callable[..., Any]:
     return _BUILDERS[name]
 
 
-def build(name: str, arguments: dict[str, Any], seed: int = 0) -> Any:
-    """A new model from a builder's name and arguments."""
+def build(name: str, arguments: dict[str, Any], seed: int | None = 0) -> Any:
+    """A new model from a builder's name and arguments. Without a seed, only its shapes count."""
     builder = find_builder(name)
     parameters = inspect.signature(builder).parameters
     for key in sorted(arguments.keys() - parameters.keys()):
         raise InputError(f"The builder {name} has no argument '{key}'. {suggest(key, parameters)}")
-    return builder(**arguments, rngs=nnx.Rngs(seed))
+    rngs = nnx.Rngs(seed or 0)
+    if seed is None:
+        # With a traced counter, each draw takes time in proportion to all the draws before it.
+        rngs.default.count.set_value(np.zeros((), np.uint32))
+    return builder(**arguments, rngs=rngs)
 
 
 def _plain(value: Any, what: str) -> Any:

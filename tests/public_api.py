@@ -9,7 +9,11 @@ from pathlib import Path
 import configs
 import flows
 from eval import main as evaluate
+from flows.fairness.model import FairModel
+from flows.models.ebflow import EBFlow
 from flows.models.fair import fair_flow
+from flows.models.jetformer import JetFormer
+from flows.models.liquid import Liquid
 from flows.models.table import table_flow
 from train import config, import_tarflow
 from train import main as train
@@ -24,6 +28,15 @@ MODULES += ["flows.variables", "flows.data.sources", "flows.data.tables.read"]
 # Methods that the trainer and the objectives call, and users do not.
 INTERNAL = {"adopt", "make_batch", "make_dataset", "rows", "sampled_rows", "row_values"}
 INTERNAL |= {"latent_batch", "score_values", "read_conditions"}
+
+INTERNAL |= {"split", "join", "without_labels", "drop_labels", "check", "for_block", "record"}
+# Builders return these, so their methods are public although the classes are not.
+RETURNED = {
+    "jetformer": [JetFormer.caption],
+    "ebflow": [EBFlow.energy, EBFlow.log_normalizer],
+    "liquid": [Liquid.transport],
+    "fair": [FairModel.encode, FairModel.predict, FairModel.distance],
+}
 
 INTRODUCTION = """# API reference
 
@@ -44,7 +57,9 @@ def exported():
 
 
 def members(cls):
-    """The public methods and properties that a class of `flows` itself defines."""
+    """The public methods and properties of a class of `flows` itself, or of a builder's model."""
+    if not inspect.isclass(cls):
+        return {method.__name__: method for method in RETURNED.get(cls.__name__, [])}
     if cls.__name__ not in flows.__all__:
         return {}
     own = {n: v for n, v in vars(cls).items() if not n.startswith(("_", "check_"))}
@@ -84,7 +99,7 @@ def interface():
     for module, names in exported().items():
         for name, value in names.items():
             found[f"{module}.{name}"] = arguments(value)
-            for member, method in (members(value) if inspect.isclass(value) else {}).items():
+            for member, method in members(value).items():
                 found[f"{module}.{name}.{member}"] = arguments(method)
     found |= {f"model.name={one.__name__}": arguments(one) for one in (table_flow, fair_flow)}
     found |= flags("flows-train", train.make_parser()) | flags("flows-eval", evaluate.make_parser())
@@ -114,7 +129,7 @@ def page():
     for module, names in exported().items():
         text += f"\n## `{module}`\n\n| Name | |\n|---|---|\n"
         for name, value in names.items():
-            inner = members(value) if inspect.isclass(value) else {}
+            inner = members(value)
             methods = " Has " + ", ".join(f"`{one}`" for one in inner) + "." if inner else ""
             summary = value.__doc__.splitlines()[0].replace("|", "\\|")
             text += f"| `{name}` | {summary}{methods} |\n"

@@ -25,7 +25,7 @@ def dry_run(config: Config) -> dict[str, Any]:
     settings, (info, train) = configuration.settings(config), _data(config)
     at_hand = {key for key, path in configuration.parts(config).items() if Path(path).exists()}
     assumed = {k: v for k, v in (config["dry_run"]["parts"] or {}).items() if k not in at_hand}
-    config = config | {"model": config["model"] | assumed}
+    config = config | {"model": config["model"] | assumed, "seed": None}
     model = nnx.eval_shape(configuration.model_maker(config, info))
     configuration.check_classes(config, model, info)
     objective = configuration.objective(config, model)

@@ -110,7 +110,7 @@ def load(path: files.PathLike, *, like: Model | None = None) -> Any:
 def open_part(value: Any) -> Model:
     """The model that a builder's argument stands for: itself, a path, or a saved recipe."""
     if isinstance(value, dict):
-        return registry.build(value["builder"], value["arguments"])
+        return registry.build(value["builder"], value["arguments"], seed=None)
     model = value if isinstance(value, Model) else load(value)
     if model.recipe is None or _was_edited(model, describe(model), epath.Path()):
         raise InputError("A model can be part of another only as a registered builder made it.")
@@ -124,13 +124,13 @@ def _rebuild(description: dict[str, Any], folder: epath.Path) -> Model:
             "Build the same structure and call flows.load(path, like=model)."
         )
 
-    def build() -> Model:
-        return registry.build(description["builder"], description.get("arguments", {}))
+    def build(seed: int | None = None) -> Model:
+        return registry.build(description["builder"], description.get("arguments", {}), seed)
 
     try:
         return nnx.eval_shape(build)
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
-        return build()  # A user's builder may look at the values that it draws.
+        return build(0)  # A user's builder may look at the values that it draws.
 
 
 def _was_edited(model: Model, description: dict[str, Any], folder: epath.Path) -> bool:

@@ -120,7 +120,9 @@ if __name__ == "__main__":
         assert train([*RUN, f"--workdir={whole}"]) == 0
         expected["run"] = outputs("run", flows.load(f"{folder}/run"))
         expected["finished_run"] = outputs("run", flows.load(whole))
-        # Its file names hold the name of the machine.
+        # These hold the name of the machine, and the path of the folder.
         shutil.rmtree(f"{folder}/run/tensorboard")
+        for marker in Path(folder).rglob("commit_success.txt"):
+            marker.write_text("")
         np.savez(f"{folder}/expected.npz", **expected)
         shutil.make_archive(str(archive), "zip", folder)

@@ -1,0 +1,1 @@
+# A regular package, so that no dependency's own `tests` takes its place.
