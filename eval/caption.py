@@ -20,8 +20,6 @@ SHOWN = 5
 
 
 def run(subject: Subject, flags: argparse.Namespace) -> dict[str, Any]:
-    if not hasattr(subject.model, "caption"):
-        raise InputError("Only a JetFormer with text_tokens above 0 can write captions.")
     if jax.process_count() > 1:
         raise InputError("caption runs on one host. Leave out the hosts' flags.")
     out = flags.per_example and writers.check_output(flags.per_example, writers.TABLES)

@@ -6,15 +6,16 @@ import math
 import jax
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, Key
+from jaxtyping import Array
 
 import flows
-from flows.data.dataset import Batch, DataInfo, Dataset
+from flows.data.dataset import DataInfo, Dataset
 from flows.errors import InputError
 from flows.execution import over_rows
 from flows.nets.classifier import ImageClassifier
 from flows.nets.convolution import Images
-from flows.objectives import Losses, Objective
+from flows.objectives import Objective
+from flows.objectives.labels import CrossEntropy
 from flows.runtime import cache_folder
 from flows.training.optimizer import adamw
 
@@ -36,19 +37,12 @@ class Classifier(flows.Model):
         return np.asarray(features), np.argmax(logits, 1)
 
     def default_objective(self) -> Objective:
-        return _CrossEntropy()
+        return CrossEntropy()
 
 
 def _features_and_logits(model: Classifier, x: Images, shared: None) -> tuple[Array, Array]:
     features = model.net.features(x)[1]
     return features, model.net.output(features)
-
-
-class _CrossEntropy(Objective):
-    def __call__(
-        self, model: Classifier, batch: Batch, keys: Key[Array, " n"], progress: Float[Array, ""]
-    ) -> Losses:
-        return Losses(model.net.cross_entropy(batch["x"], batch["cond"]))
 
 
 def trained_classifier(dataset: Dataset) -> Classifier:

@@ -18,8 +18,6 @@ from flows.errors import InputError
 def run(subject: Subject, flags: argparse.Namespace) -> dict[str, Any]:
     if not subject.num_classes:
         raise InputError("This model was trained without labels, so it cannot classify.")
-    if not hasattr(subject.model, "classify"):
-        raise InputError("This model has no density, so it cannot classify.")
     out = flags.per_example and writers.check_output(flags.per_example, writers.TABLES)
     dataset, described = subject.examples(flags)
 

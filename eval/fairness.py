@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import optax
 from flax import nnx
 from jaxtyping import Array, Float, Int, Key
 
@@ -22,7 +21,8 @@ from flows.data.tables.frames import check_allowed, read_rows
 from flows.errors import InputError
 from flows.fairness.categorical import CategoricalFair
 from flows.nets import MLP
-from flows.objectives import Losses, Objective
+from flows.objectives import Objective
+from flows.objectives.labels import CrossEntropy
 from flows.training.optimizer import adamw
 
 # The adversary is the paper's: two layers of 50 units.
@@ -110,12 +110,4 @@ class _Adversary(flows.Model):
         self.event_shape, self.net = (size,), MLP(size, 2, hidden=HIDDEN, rngs=rngs)
 
     def default_objective(self) -> Objective:
-        return _CrossEntropy()
-
-
-class _CrossEntropy(Objective):
-    def __call__(
-        self, model: _Adversary, batch: Batch, keys: Key[Array, " n"], progress: Float[Array, ""]
-    ) -> Losses:
-        logits = model.net(batch["x"])
-        return Losses(optax.softmax_cross_entropy_with_integer_labels(logits, batch["cond"]))
+        return CrossEntropy()

@@ -59,7 +59,7 @@ class Subject:
 
     @property
     def target(self) -> Target | None:
-        return getattr(self.model, "target", None) or configured_target(self.config)
+        return self.model.target or configured_target(self.config)
 
     @property
     def num_classes(self) -> int:

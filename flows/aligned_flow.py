@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Key
 from flows.bijectors import Patchify, TokenAutoregressive
 from flows.bijectors.base import Values
 from flows.bijectors.chain import innermost_layers
-from flows.context import Cond, Context, fold_keys
+from flows.context import Cond, Context, Stream, fold_keys
 from flows.data.dataset import Batch
 from flows.errors import InputError, check_choice, check_positive
 from flows.flow import Flow
@@ -118,7 +118,7 @@ class _AlignedLikelihood(Objective):
         if not self.weight:
             return maximum_likelihood()(model, batch, keys, progress)
         x, cond = add_noise(model.noise, batch["x"], keys), training_cond(model, batch, keys)
-        log_prob, states = model.trajectory(x, cond, Context(fold_keys(keys, 4)))
+        log_prob, states = model.trajectory(x, cond, Context(fold_keys(keys, Stream.LAYERS)))
         losses = likelihood_losses(model, log_prob, states[-1])
         cosine = model.similarity(states, cond, batch[model.features.key])
         metrics = losses.metrics | {"similarity": cosine}

@@ -73,6 +73,17 @@ class Context:
             self.tape.append(report)
 
 
+class Stream:
+    """What an example's key is folded with for each kind of draw, so that no two share numbers.
+
+    Uniform noise uses the key itself. A change here would alter every seeded result.
+    """
+
+    GAUSSIAN_NOISE, LATENTS, LABEL_DROPOUT, LAYERS = range(1, 5)
+    # An objective or a model numbers its further draws from here.
+    OWN = 5
+
+
 def fold_keys(keys: Key[Array, " n"], index: int | Array) -> Key[Array, " n"]:
     """An independent key for each of `keys`."""
     return jax.vmap(jax.random.fold_in, (0, None))(keys, index)

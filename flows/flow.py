@@ -1,7 +1,6 @@
 """A normalizing flow: a base density and a bijector."""
 
 import dataclasses
-import functools
 import warnings
 from typing import Any
 
@@ -14,11 +13,12 @@ from flows import arguments
 from flows.bases.base import Base
 from flows.bijectors.base import Bijector, Mapped, Values, checked, constant_log_det
 from flows.bijectors.chain import innermost_layers
+from flows.classification import CLASSIFIERS
 from flows.conditioning import Conditioning, as_array
-from flows.context import Cond, Context, fold_keys
+from flows.context import Cond, Context, Stream, fold_keys
 from flows.data.dataset import Batch
 from flows.errors import InputError, check_choice
-from flows.execution import RowFunction, over_batch
+from flows.execution import over_batch
 from flows.model import Model
 from flows.noise import Noise, add_noise
 from flows.objectives.base import Objective
@@ -126,12 +126,12 @@ class Flow(Model):
 
         `key` acts as in `log_prob`. `cond` is the vector, for a model that takes one too.
         """
-        check_choice("method", method, _CLASSIFIERS)
+        check_choice("method", method, CLASSIFIERS)
         if self.conditioning is None or not self.conditioning.num_classes:
             raise InputError("Only a model with classes (num_classes) can classify.")
         rows, batch = self._scored_rows(x, key)
         rows["cond"] = Conditioning(size=self.conditioning.size).check(cond, batch)
-        return over_batch(_CLASSIFIERS[method], self, rows, batch)
+        return over_batch(_classify, self, rows, batch, Context.create(method=method))
 
     def log_density(
         self, x: Values, cond: Cond = None, ctx: Context | None = None
@@ -250,7 +250,7 @@ def _sample_and_log_prob(model: Flow, rows: Batch, ctx: None) -> Mapped:
 
 def latent_keys(rows: Batch) -> Key[Array, " n"]:
     """The rows' keys, folded so that sampling and scoring with one key draw unrelated numbers."""
-    return fold_keys(arguments.typed(rows["keys"]), 2)
+    return fold_keys(arguments.typed(rows["keys"]), Stream.LATENTS)
 
 
 def _encode(model: Flow, rows: Batch, ctx: None) -> Mapped:
@@ -262,27 +262,5 @@ def _denoise(model: Flow, rows: Batch, ctx: None) -> Values:
     return rows["x"] + jnp.asarray(model.noise.std, score.dtype) ** 2 * score
 
 
-def _by_bayes(model: Flow, rows: Batch, ctx: None) -> Float[Array, "n classes"]:
-    assert model.conditioning is not None
-    x, join = (
-        noised_rows(model, rows),
-        functools.partial(model.conditioning.join, vector=rows["cond"]),
-    )
-    labels = jnp.arange(model.conditioning.num_classes)
-    scores = jax.lax.map(lambda y: model.log_density(x, join(jnp.full(len(x), y)))[0], labels)
-    return jax.nn.log_softmax(scores.T)
-
-
-def _by_gradient(model: Flow, rows: Batch, ctx: None) -> Float[Array, "n classes"]:
-    assert model.conditioning is not None
-    x, join = (
-        noised_rows(model, rows),
-        functools.partial(model.conditioning.join, vector=rows["cond"]),
-    )
-    classes = model.conditioning.num_classes
-    # The paper's gradient by the logits is this one, centred and divided by the class count.
-    even = jnp.full((len(x), classes), 1 / classes)
-    return jax.nn.log_softmax(jax.grad(lambda w: model.log_density(x, join(w))[0].sum())(even))
-
-
-_CLASSIFIERS: dict[str, RowFunction] = {"bayes": _by_bayes, "gradient": _by_gradient}
+def _classify(model: Flow, rows: Batch, ctx: Context) -> Float[Array, "n classes"]:
+    return CLASSIFIERS[ctx.option("method")](model, noised_rows(model, rows), rows["cond"])

@@ -19,6 +19,7 @@ from flows.pretrained.encoder import Encoder
 
 if TYPE_CHECKING:
     from flows.objectives.base import Objective
+    from flows.targets.target import Target
 
 
 class Model(nnx.Module):
@@ -36,6 +37,8 @@ class Model(nnx.Module):
     bits: int | None = None
     # What is added to the data in training, and so is in the samples.
     noise: Noise = Noise()
+    # The density that the model is built around, where its own loss needs one.
+    target: "Target | None" = None
 
     @property
     def encoders(self) -> tuple[Encoder, ...]:
@@ -99,10 +102,20 @@ class Model(nnx.Module):
         """Sets the variables that start from data. The trainer calls it once."""
 
     def log_prob(self, x: Any, cond: Cond = None, key: Any = None) -> Any:
+        """The log-density of each example, in nats."""
         raise InputError(f"{type(self).__name__} defines no density, so it has no log_prob.")
 
     def sample(self, key: Any, n: int, cond: Cond = None, **options: Any) -> Any:
+        """`n` new examples."""
         raise InputError(f"{type(self).__name__} is not generative, so it cannot sample.")
+
+    def classify(self, x: Any, cond: Cond = None, key: Any = None, *, method: str = "bayes") -> Any:
+        """log p(class | x) for each example and class."""
+        raise InputError(f"{type(self).__name__} has no density by class, so it cannot classify.")
+
+    def caption(self, x: Any, key: Any = None) -> Any:
+        """A string for each image."""
+        raise InputError("Only a JetFormer with text_tokens above 0 can write captions.")
 
     def propose(self, key: Any, n: int, cond: Cond = None) -> tuple[Any, Any]:
         """Samples for `flows.reweight`, each with the log-density that divides its weight."""

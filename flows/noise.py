@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Key
 
-from flows.context import fold_keys
+from flows.context import Stream, fold_keys
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +43,8 @@ def add_noise(
         below_next = (x + width) - jnp.abs(x + width) * jnp.finfo(dtype).eps
         x = jnp.minimum(x + width * draws, jnp.maximum(below_next, x))
     if noise.gaussian:
-        draws = jax.vmap(lambda key: jax.random.normal(key, event, dtype))(fold_keys(keys, 1))
+        draws = jax.vmap(lambda key: jax.random.normal(key, event, dtype))(
+            fold_keys(keys, Stream.GAUSSIAN_NOISE)
+        )
         x = x + jnp.asarray(noise.std, dtype) * draws
     return x

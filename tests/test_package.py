@@ -1,10 +1,11 @@
+import ast
 import json
 import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 import venv
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -33,30 +34,72 @@ print(sorted({"torch", "pandas", "distrax", "diffrax", "grain", "matplotlib"} & 
     assert output(sys.executable, "-c", script, cwd=ROOT) == "[]\n"
 
 
-@pytest.mark.slow
-def test_the_installed_commands_work_beside_a_users_own_modules(tmp_path):
-    source, wheels, environment, work = (tmp_path / n for n in ("source", "wheels", "env", "work"))
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """Runs a command of an empty environment into which the wheel went, without extras."""
+    folder = tmp_path_factory.mktemp("wheel")
+    source, wheels, environment, work = (folder / n for n in ("source", "wheels", "env", "work"))
     local = shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "__pycache__")
     shutil.copytree(ROOT, source, ignore=local)
-    pip, offline = [sys.executable, "-m", "pip"], ["--no-deps", "--no-index"]
-    output(*pip, "wheel", *offline, "--no-build-isolation", "-w", wheels, source)
+    pip = [sys.executable, "-m", "pip"]
+    output(*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", wheels, source)
     venv.create(environment)
-    python = environment / "bin" / "python"
-    output(*pip, "--python", python, "install", *offline, *wheels.glob("*.whl"))
-    # The dependencies are borrowed. This leaves out the checkout, whose hook only `site` would run.
-    packages = next(environment.glob("lib/*/site-packages"))
-    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    pinned = ["--no-compile", "-c", ROOT / "requirements.lock"]
+    output(*pip, "--python", environment / "bin/python", "install", *pinned, *wheels.glob("*.whl"))
 
     (work / "configs").mkdir(parents=True)
     for name in ("train.py", "eval.py", "configs/__init__.py"):
         (work / name).write_text("raise SystemExit('This is not the module of flows.')")
-    there = {"cwd": work, "env": os.environ | {"PYTHONPATH": str(work)}}
-    assert str(packages) in output(python, "-c", "import flows; print(flows.__file__)", **there)
+    there = {"cwd": work, "env": os.environ | {"PYTHONPATH": str(work)}, "text": True}
+
+    def run(name, *flags, status=0):
+        done = subprocess.run([environment / "bin" / name, *flags], capture_output=True, **there)
+        assert done.returncode == status, done.stderr
+        return done
+
+    run.work = work
+    assert str(environment) in run("python", "-c", "import flows; print(flows.__file__)").stdout
+    return run
+
+
+@pytest.fixture(scope="module")
+def trained(installed):
     tiny = ["steps=2", "batch_size=4", "data.validation=4", "model.blocks=1", "model.layers=1"]
     flags = ["--config=quickstart", *(f"--config.{key}" for key in tiny), "--workdir=run"]
-    output(environment / "bin" / "flows-train", *flags, "--config.sample_every=0", **there)
-    evaluate = [environment / "bin" / "flows-eval"]
-    result = json.loads(output(*evaluate, "likelihood", "--workdir=run", "--limit=9", **there))
+    return installed("flows-train", *flags, "--config.sample_every=0")
+
+
+@pytest.mark.slow
+def test_the_installed_commands_work_quietly_beside_a_users_own_modules(installed, trained):
+    assert not trained.stdout
+    for line in trained.stderr.splitlines():
+        assert line.startswith(("tarflow with", "step ", "Finished at step 2")), line
+    scored = installed("flows-eval", "likelihood", "--workdir=run", "--limit=9")
+    result = json.loads(scored.stdout)
     assert result["count"] == 9 and 0 < result["bits_per_dim"] < 10
-    output(*evaluate, "sample", "--workdir=run", "--num=2", "--out=grid.png", **there)
-    assert (work / "grid.png").read_bytes().startswith(b"\x89PNG")
+    drawn = installed("flows-eval", "sample", "--workdir=run", "--num=2", "--out=grid.png")
+    assert (installed.work / "grid.png").read_bytes().startswith(b"\x89PNG")
+    assert scored.stderr == drawn.stderr == ""
+
+
+@pytest.mark.slow
+def test_a_feature_without_its_extra_names_the_install_command(installed, trained):
+    with zipfile.ZipFile(installed.work / "model.pth", "w") as archive:
+        archive.writestr("model/data.pkl", b"")
+    lines = {
+        "pretrained": ["flows-eval", "quality", "--workdir=run"],
+        "fid": ["flows-eval", "quality", "--workdir=run", "--features=inception"],
+        "torch": ["flows-import-tarflow", "model.pth", "--noise_std=0.05", "--out=imported"],
+    }
+    for extra, line in lines.items():
+        said = installed(*line, status=2).stderr
+        assert "pip install" in said and f"[{extra}]" in said and "Traceback" not in said
+
+
+@pytest.mark.slow
+def test_the_notebooks_import_nothing_beyond_a_plain_install(installed):
+    cells = [c for p in ROOT.glob("notebooks/*.ipynb") for c in json.loads(p.read_text())["cells"]]
+    code = ast.parse("\n".join("".join(c["source"]) for c in cells if c["cell_type"] == "code"))
+    imports = [ast.unparse(n) for n in ast.walk(code) if isinstance(n, ast.Import | ast.ImportFrom)]
+    assert "import flows" in imports
+    installed("python", "-c", "\n".join(imports))

@@ -150,7 +150,7 @@ def open_data(config: Config) -> tuple[Source | None, DataInfo]:
 def objective(config: Config, model: Model) -> Objective:
     """Reverse KL where there is a target that the model does not hold itself, else its own."""
     target = configured_target(config)
-    if target is not None and not hasattr(model, "target"):
+    if target is not None and model.target is None:
         return reverse_kl(target, **config["reverse_kl"])
     if config["reverse_kl"] != defaults().reverse_kl.to_dict():
         raise InputError("The keys of reverse_kl are for a flow with --config.target.name.")

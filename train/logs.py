@@ -29,12 +29,15 @@ class Logs:
         files.write_text(self.path, "".join(self.lines))
         self.events = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1)
         self.bar = tqdm(total=steps, initial=step, unit="step", disable=None, dynamic_ncols=True)
-        self.steps, self.first = steps, step
+        self.steps, self.first, self.compiled = steps, step, False
         self.shown: dict[str, str | float] = {}
         self.began = self.last_line = time.monotonic()
 
     def advance(self) -> None:
         self.bar.update()
+        if not self.compiled:
+            # The first step's time is the compiler's, and would inflate the estimate.
+            self.compiled, self.first, self.began = True, self.first + 1, time.monotonic()
 
     def write(self, record: Record) -> None:
         self.lines.append(to_json(record) + "\n")
@@ -72,7 +75,7 @@ class Logs:
         self.bar.set_postfix(self.shown, refresh=False)
         now, step = time.monotonic(), int(record["step"])
         if self.bar.disable and (now - self.last_line > SECONDS_PER_LINE or step == self.steps):
-            left = (self.steps - step) * (now - self.began) / (step - self.first)
+            left = (self.steps - step) * (now - self.began) / max(1, step - self.first)
             values = "".join(f", {name} {value}" for name, value in self.shown.items())
             line = f"step {step}/{self.steps}, {tqdm.format_interval(left)} left{values}"
             print(line, file=sys.stderr, flush=True)

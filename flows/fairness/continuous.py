@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int, Key
 
 from flows import arguments
 from flows.bijectors import Bijector
-from flows.context import fold_keys
+from flows.context import Stream, fold_keys
 from flows.data.dataset import Batch
 from flows.errors import RunError, check_positive
 from flows.execution import over_rows
@@ -58,7 +58,7 @@ class ContinuousFair(FairModel):
         density, ratios = jax.lax.stop_gradient(self.density), []
         for group in (0, 1):
             own, other = (jnp.full(len(keys), one) for one in (group, 1 - group))
-            noise = density.base.sample(fold_keys(keys, 6 + group))
+            noise = density.base.sample(fold_keys(keys, Stream.OWN + 1 + group))
             x, spread = density.bijector.forward_and_log_det(noise, own)
             code, to_code = self.maps[group].inverse_and_log_det(x)
             twin, to_twin = self.maps[1 - group].forward_and_log_det(code)

@@ -3,6 +3,9 @@
 Arguments with one meaning in all builders:
     num_classes, cond_size: condition on a label, a vector or both; 0 for none.
     label_dropout: the share of training labels replaced by the null class.
+    layers, hidden: in a builder with `hidden`, the flow's layers and the widths of each one's MLP.
+    blocks, layers, width: in one with `width`, the flow's blocks, and the depth and the width of
+        each one's network.
     elementwise: the map, "additive", "affine", "spline" or "smooth".
     scale_bound: the largest log-scale of an affine map, or None.
     bins, spline_bound: the bins of a spline or bumps of a smooth map, and half of its interval.

@@ -124,7 +124,7 @@ def biflow(
     rotary: bool = True,
     swiglu: bool = True,
     prefix_tokens: int = 0,
-    alignment: float = 1.0,
+    alignment_weight: float = 1.0,
     adaptive: float = 0.5,
     perceptual_weight: float = 0.0,
     bits: int = 8,
@@ -138,7 +138,7 @@ def biflow(
         shape: (height, width, channels), as the teacher's. Its conditions are the teacher's too.
         teacher: a trained model, or its folder. A frozen copy is saved with this model.
         width, layers, head_size, expansion: the size of each block's transformer.
-        alignment, adaptive: see `flows.objectives.learned_inverse`. An alignment of 0 leaves
+        alignment_weight, adaptive: see `flows.objectives.learned_inverse`. A weight of 0 leaves
             only the error in the output.
         perceptual_weight: above 0, the weight of a perceptual loss in the features of a small
             classifier, which is trained alongside. The teacher must have classes.
@@ -185,5 +185,5 @@ def biflow(
         if not (classes := flow.conditioning.num_classes if flow.conditioning else 0):
             raise InputError("perceptual_weight needs a teacher with classes. Set it to 0.")
         classifier = ImageClassifier(shape, classes, bits, rngs=rngs)
-    objective = learned_inverse(alignment, adaptive, perceptual_weight=perceptual_weight)
+    objective = learned_inverse(alignment_weight, adaptive, perceptual_weight=perceptual_weight)
     return BiFlow(frozen(teacher), reverse, classifier, objective)

@@ -17,7 +17,7 @@ def cnf(
     shape: tuple[int, ...],
     *,
     hidden: tuple[int, ...] = (64, 64),
-    blocks: int = 1,
+    layers: int = 1,
     activation: str = "silu",
     tolerance: float = 1e-5,
     max_steps: int = 512,
@@ -33,16 +33,16 @@ def cnf(
 
     Args:
         shape: (columns,).
-        hidden, activation: each block's `VectorField`.
-        blocks: ODEs in sequence, each with a field of its own.
+        hidden, activation: each layer's `VectorField`.
+        layers: ODEs in sequence, each with a field of its own.
         tolerance, max_steps, adjoint, estimate_trace, fixed_steps: see `Continuous`.
 
     The other arguments are common to the builders; see `flows.models`.
     """
     check_vector_shape(shape)
-    check_positive(blocks=blocks)
+    check_positive(layers=layers)
     conditioning = Conditioning(num_classes, cond_size, label_dropout)
-    layers = [
+    odes = [
         Continuous(
             VectorField(
                 shape[0], hidden=hidden, activation=activation, conditioning=conditioning, rngs=rngs
@@ -53,7 +53,7 @@ def cnf(
             estimate_trace=estimate_trace,
             fixed_steps=fixed_steps,
         )
-        for _ in range(blocks)
+        for _ in range(layers)
     ]
-    # A solver is slow to compile, so even two blocks are scanned.
-    return vector_flow(shape, [Stack(layers, scan=True)], conditioning=conditioning)
+    # A solver is slow to compile, so even two are scanned.
+    return vector_flow(shape, [Stack(odes, scan=True)], conditioning=conditioning)

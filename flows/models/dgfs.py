@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Key
 from flows import arguments, spaces
 from flows.bijectors.base import Mapped
 from flows.conditioning import Conditioning
-from flows.context import Cond, Context, fold_keys
+from flows.context import Cond, Context, Stream, fold_keys
 from flows.data.dataset import Batch
 from flows.errors import InputError, check_choice, check_positive
 from flows.execution import over_batch
@@ -38,6 +38,8 @@ FLOW_GAIN = 10.0
 
 class DiffusionSampler(Model):
     """Paths from the origin under a learned drift, which should end as samples of `target`."""
+
+    target: Target
 
     def __init__(
         self, target: Target, steps: int, variance: float, hidden: tuple[int, ...], rngs: nnx.Rngs
@@ -170,7 +172,7 @@ class _Balance(Objective):
 
     def _paths(self, model: DiffusionSampler, keys: Key[Array, " n"], progress: Array) -> Paths:
         spread = 1 + self.exploration * jnp.maximum(0, 1 - 2 * progress)
-        return jax.lax.stop_gradient(model).paths(fold_keys(keys, 2), spread)
+        return jax.lax.stop_gradient(model).paths(fold_keys(keys, Stream.LATENTS), spread)
 
     def _weights(self, steps: int) -> Float[np.ndarray, "points points"]:
         length = np.arange(steps + 1) - np.arange(steps + 1)[:, None]

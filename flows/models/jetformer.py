@@ -29,7 +29,7 @@ class JetFormer(Flow):
         """A string for each image, by greedy decoding. `key` acts as in `log_prob`."""
         text = self.base.conditioning.text
         if not isinstance(text, ByteText):
-            raise InputError("Only a JetFormer with text_tokens above 0 can write captions.")
+            return super().caption(x, key)
         rows, batch = self._scored_rows(x, key)
         numbers = np.asarray(over_batch(_caption, self, rows, batch, sampling=1))
         captions = [text.decode(row) for row in numbers.reshape(-1, text.tokens)]

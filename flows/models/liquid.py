@@ -29,6 +29,8 @@ class Liquid(Model):
     `flows.reweight` gives the cold averages, and as log Z the ratio log(Z_cold / Z_hot).
     """
 
+    target: Cooling
+
     def __init__(self, bijector: Continuous, target: Cooling):
         self.bijector, self.target = bijector, target
         self.event_shape, self.conditioning = target.shape, Conditioning()

@@ -11,7 +11,7 @@ from flows import arguments
 from flows.aligned_flow import AlignedFlow
 from flows.bijectors import Chain
 from flows.conditioning import Conditioning
-from flows.context import fold_keys
+from flows.context import Stream, fold_keys
 from flows.data.dataset import Batch
 from flows.errors import InputError, check_positive
 from flows.execution import over_batch
@@ -34,7 +34,7 @@ class LearnedVarianceFlow(LatentFlow):
         mean, log_std = jnp.split(super().latent_batch(batch, keys)["x"], 2, -1)
         if keys is None:
             return batch | {"x": mean}
-        noise = add_noise(Noise(std=1.0), jnp.zeros_like(mean), fold_keys(keys, 6))
+        noise = add_noise(Noise(std=1.0), jnp.zeros_like(mean), fold_keys(keys, Stream.OWN + 1))
         entropy = log_std.mean((1, 2, 3)) + math.log(2 * math.pi * math.e) / 2
         return batch | {"x": mean + jnp.exp(log_std) * noise, "entropy": entropy}
 

@@ -37,7 +37,7 @@ def smooth(
     high: float = 1.0,
     periodic: bool = False,
     layers: int = 4,
-    bumps: int = 8,
+    bins: int = 8,
     hidden: tuple[int, ...] = (64, 64),
     elementwise: str = "smooth",
     rngs: nnx.Rngs,
@@ -48,16 +48,17 @@ def smooth(
         shape: (values,). A single value is mapped without networks.
         low, high: the range of every value.
         periodic: whether the values are angles, with the period high - low.
-        elementwise: "smooth", or for comparison "spline", with `bumps` bins.
+        elementwise: "smooth", or for comparison "spline".
+        bins: the bumps of a smooth map, or the bins of a spline.
     """
     check_vector_shape(shape)
     check_positive(layers=layers)
     check_choice("elementwise map", elementwise, ["smooth", "spline"])
     base = Uniform(shape, low, high, periodic=periodic)
     mapping = (
-        Smooth(bumps, (low, high), circular=periodic)
+        Smooth(bins, (low, high), circular=periodic)
         if elementwise == "smooth"
-        else Spline(bumps, (low, high), "circular" if periodic else "bounded")
+        else Spline(bins, (low, high), "circular" if periodic else "bounded")
     )
 
     def block(index: int) -> Bijector:

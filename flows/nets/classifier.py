@@ -2,9 +2,8 @@
 
 import jax
 import jax.numpy as jnp
-import optax
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from flows.nets.conv_net import HIDDEN_INIT
 from flows.nets.convolution import Conv, Images
@@ -27,6 +26,9 @@ class ImageClassifier(nnx.Module):
         self.hidden = dense(height * width * channels, FEATURES, rngs=rngs)
         self.output = dense(FEATURES, num_classes, rngs=rngs)
 
+    def __call__(self, x: Images) -> Float[Array, "n classes"]:
+        return self.output(self.features(x)[1])
+
     def features(self, x: Images) -> tuple[Images, Float[Array, "n features"]]:
         """The last convolution's outputs, and the hidden layer's."""
         x = x * (1 / self.half) - 1
@@ -35,8 +37,3 @@ class ImageClassifier(nnx.Module):
             x = jnp.pad(x, [(0, 0), (0, x.shape[1] % 2), (0, x.shape[2] % 2), (0, 0)])
             x = x.reshape(len(x), x.shape[1] // 2, 2, x.shape[2] // 2, 2, -1).max((2, 4))
         return x, jax.nn.relu(self.hidden(x.reshape(len(x), -1)))
-
-    def cross_entropy(self, x: Images, labels: Int[Array, " n"]) -> Float[Array, " n"]:
-        """Zero for an image without a label."""
-        targets = jax.nn.one_hot(labels, self.output.out_features)
-        return optax.softmax_cross_entropy(self.output(self.features(x)[1]), targets)

@@ -5,7 +5,8 @@ import dataclasses
 from typing import Any
 
 import jax
-from jaxtyping import Array, Float, Key
+import numpy as np
+from jaxtyping import Array, Float, Int, Key
 
 from flows.data.dataset import Batch, Dataset
 from flows.errors import InputError
@@ -42,6 +43,10 @@ class Objective(abc.ABC):
     def evaluate(self, model: Any, batch: Batch, keys: Key[Array, " n"]) -> Losses:
         """The losses of held-out examples."""
         return self(model, batch, keys, jax.numpy.ones(()))
+
+    def row_groups(self) -> Int[np.ndarray, " rows"] | None:
+        """The group of each row of the data, where rows must be held out together."""
+        return None
 
     def annotate(self, dataset: Dataset, training: bool) -> Dataset:
         """The training or held-out rows, with whatever else this loss needs in their batches."""

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Key
 
-from flows.context import fold_keys
+from flows.context import Stream, fold_keys
 from flows.data.dataset import Batch
 from flows.errors import InputError
 from flows.noise import Noise, add_noise
@@ -17,6 +17,8 @@ from flows.objectives.likelihood import likelihood_losses, training_cond
 
 if TYPE_CHECKING:
     from flows.models.jetformer import JetFormer
+
+_PIXEL_NOISE, _SPREAD, _LATENT_NOISE, _ORDER = range(Stream.OWN + 1, Stream.OWN + 5)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,12 +42,14 @@ class NoiseCurriculum(Objective):
     ) -> Losses:
         x = add_noise(model.noise, self.noised_levels(model, batch["x"], keys, progress), keys)
         z, log_det = model.bijector.inverse_and_log_det(x)
-        spread = self.latent_noise * _uniform(keys, 7)[:, None, None]
-        z = z.at[..., : model.base.kept].add(spread * _normal(z[..., : model.base.kept], keys, 8))
+        spread = self.latent_noise * _uniform(keys, _SPREAD)[:, None, None]
+        z = z.at[..., : model.base.kept].add(
+            spread * _normal(z[..., : model.base.kept], keys, _LATENT_NOISE)
+        )
         cond, size = training_cond(model, batch, keys), math.prod(model.event_shape)
         if model.base.text is None:
             return Losses(-(model.base.log_prob(z, cond) + log_det) / size)
-        last = _uniform(keys, 9) < self.caption_share
+        last = _uniform(keys, _ORDER) < self.caption_share
         # A caption is never dropped where it is the target, and its loss leaves the flow alone.
         cond = jnp.where(last[:, None, None], batch["cond"], cond)
         z = jnp.where(last[:, None, None], jax.lax.stop_gradient(z), z)
@@ -66,7 +70,9 @@ class NoiseCurriculum(Objective):
     ) -> Float[Array, "n height width channels"]:
         """Whole levels, not clipped, under noise that falls to zero along a cosine."""
         first = self.curriculum * (2 ** (model.bits or 8) - 1) / 255
-        return jnp.round(x + first * (1 + jnp.cos(jnp.pi * progress)) / 2 * _normal(x, keys, 6))
+        return jnp.round(
+            x + first * (1 + jnp.cos(jnp.pi * progress)) / 2 * _normal(x, keys, _PIXEL_NOISE)
+        )
 
 
 def _uniform(keys: Key[Array, " n"], stream: int) -> Float[Array, " n"]:

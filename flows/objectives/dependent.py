@@ -11,7 +11,7 @@ import scipy.linalg
 from jaxtyping import Array, Float, Int, Key
 
 from flows.bases import Normal
-from flows.context import Context, fold_keys
+from flows.context import Context, Stream, fold_keys
 from flows.data.dataset import Annotated, Batch, Dataset, source_rows
 from flows.errors import InputError
 from flows.noise import add_noise
@@ -65,6 +65,9 @@ class _DependentLikelihood(Objective):
     relatedness: Float[np.ndarray, "rows rows"] | None
     couples_rows = True
 
+    def row_groups(self) -> Int[np.ndarray, " rows"] | None:
+        return self.groups
+
     def annotate(self, dataset: Dataset, training: bool) -> Dataset:
         if not training:
             return dataset
@@ -95,7 +98,7 @@ class _DependentLikelihood(Objective):
             raise InputError("Dependent rows need a batch_size of 2 or more.")
         x, index = add_noise(model.noise, batch["x"], keys), batch["index"]
         z, log_det = model.bijector.inverse_and_log_det(
-            x, batch.get("cond"), Context(fold_keys(keys, 4))
+            x, batch.get("cond"), Context(fold_keys(keys, Stream.LAYERS))
         )
         z = z.reshape(len(z), -1)
         if self.relatedness is not None:

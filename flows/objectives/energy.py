@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Key
 
-from flows.context import Context, fold_keys
+from flows.context import Context, Stream, fold_keys
 from flows.data.dataset import Batch
 from flows.errors import InputError
 from flows.objectives.base import Losses, Objective, check_flow, mean_square
@@ -117,7 +117,7 @@ class _ReverseKL(Objective):
     def _draw(self, model: "Flow", keys: Key[Array, " n"], training: bool) -> tuple[Array, Array]:
         if model.conditioning:
             raise InputError("The target takes no condition, so the flow may take none either.")
-        z = model.base.sample(fold_keys(keys, 2))
-        ctx = Context(fold_keys(keys, 5) if training else None)
+        z = model.base.sample(fold_keys(keys, Stream.LATENTS))
+        ctx = Context(fold_keys(keys, Stream.OWN) if training else None)
         x, log_det = model.bijector.forward_and_log_det(z, None, ctx)
         return x, model.base.log_prob(z) - log_det

@@ -12,6 +12,7 @@ from flows.data.dataset import Batch
 from flows.errors import InputError
 from flows.noise import add_noise
 from flows.objectives.base import Losses, Objective, mean_square
+from flows.objectives.labels import cross_entropy
 from flows.objectives.likelihood import training_cond
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ EPSILON = 1e-3
 
 
 def learned_inverse(
-    alignment: float = 1.0,
+    alignment_weight: float = 1.0,
     adaptive: float = 0.5,
     perceptual: Callable[[Float[Array, "n height width channels"]], Any] | None = None,
     perceptual_weight: float = 1.0,
@@ -30,20 +31,20 @@ def learned_inverse(
     """Teaches a `biflow` model to map its teacher's latents back to the clean data.
 
     Args:
-        alignment: the weight of the error in the teacher's states between its blocks.
+        alignment_weight: of the error in the teacher's states between its blocks.
         adaptive: the power p by which each mean square error e is weighted, as (e + 0.001)^-p.
         perceptual: a JAX function from images in pixel levels to one or more batched arrays. Their
             relative square error is added, times `perceptual_weight`. By default it is the
             features of the model's classifier, if it has one.
     """
-    if not (alignment >= 0 and perceptual_weight >= 0 and 0 <= adaptive <= 1):
+    if not (alignment_weight >= 0 and perceptual_weight >= 0 and 0 <= adaptive <= 1):
         raise InputError("The weights of a loss cannot be negative, and adaptive is from 0 to 1.")
-    return _LearnedInverse(alignment, adaptive, perceptual, perceptual_weight)
+    return _LearnedInverse(alignment_weight, adaptive, perceptual, perceptual_weight)
 
 
 @dataclasses.dataclass(frozen=True)
 class _LearnedInverse(Objective):
-    alignment: float
+    alignment_weight: float
     adaptive: float
     perceptual: Callable[[Array], Any] | None
     perceptual_weight: float
@@ -64,14 +65,14 @@ class _LearnedInverse(Objective):
         # Relative errors, because the states differ in size from one depth to the next.
         terms = {
             "reconstruction": (1.0, [mean_square(output - clean)]),
-            "alignment": (self.alignment, list(map(_relative, aligned, targets))),
+            "alignment": (self.alignment_weight, list(map(_relative, aligned, targets))),
             "guidance": (1.0, [_relative(*pair) for pair in directions]),
         }
         loss, metrics, perceptual = jnp.zeros(len(z)), {}, self.perceptual
         if perceptual is None and model.classifier is not None and flow.conditioning:
             labels = flow.conditioning.split(batch["cond"])[0]
             assert labels is not None
-            loss = metrics["cross_entropy"] = model.classifier.cross_entropy(batch["x"], labels)
+            loss = metrics["cross_entropy"] = cross_entropy(model.classifier(batch["x"]), labels)
             # It learns from the labels alone, or it would learn to see no difference.
             perceptual = jax.lax.stop_gradient(model.classifier).features
         if perceptual is not None:

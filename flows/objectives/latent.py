@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from flax import nnx
 from jaxtyping import Array, Float, Key
 
-from flows.context import fold_keys
+from flows.context import Stream, fold_keys
 from flows.data.dataset import Batch
 from flows.noise import add_noise
 from flows.objectives.base import Losses, Objective, mean_square
@@ -58,7 +58,7 @@ class LatentLikelihood(Objective):
         updates = {f"flow/{name}": value for name, value in losses.updates.items()}
         if model.decoder is None or not nnx.state(model.decoder, nnx.Param):
             return dataclasses.replace(losses, updates=updates)
-        noisy = add_noise(model.flow.noise, latent["x"], fold_keys(keys, 5))
+        noisy = add_noise(model.flow.noise, latent["x"], fold_keys(keys, Stream.OWN))
         error = model.decoder.error(noisy, batch["x"])
         metrics = {"reconstruction": error, "latent_mean_square": mean_square(latent["x"])}
         # A posterior of learned width earns its entropy, or it would shrink to a point.

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from jaxtyping import Array, Float, Key
 
-from flows.context import Cond, Context, fold_keys
+from flows.context import Cond, Context, Stream, fold_keys
 from flows.data.dataset import Batch
 from flows.errors import InputError
 from flows.noise import add_noise
@@ -36,7 +36,11 @@ def bits_per_dim(model: "Flow", log_prob: Float[Array, "*n"]) -> Float[Array, "*
 def training_cond(model: "Flow", batch: Batch, keys: Key[Array, " n"]) -> Cond:
     """The batch's conditions after label dropout."""
     cond = batch.get("cond")
-    return model.conditioning.drop_labels(cond, fold_keys(keys, 3)) if model.conditioning else cond
+    return (
+        model.conditioning.drop_labels(cond, fold_keys(keys, Stream.LABEL_DROPOUT))
+        if model.conditioning
+        else cond
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +51,7 @@ class _MaximumLikelihood(Objective):
         self, model: "Flow", batch: Batch, keys: Key[Array, " n"], progress: Float[Array, ""]
     ) -> Losses:
         cond = training_cond(model, batch, keys)
-        return self._losses(model, batch, cond, keys, Context(fold_keys(keys, 4)))
+        return self._losses(model, batch, cond, keys, Context(fold_keys(keys, Stream.LAYERS)))
 
     def evaluate(self, model: "Flow", batch: Batch, keys: Key[Array, " n"]) -> Losses:
         # All labels and exact traces, as in `Flow.log_prob`.

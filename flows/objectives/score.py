@@ -16,7 +16,7 @@ from flows.bijectors.dense import DenseLinear
 from flows.bijectors.preprocessing import Logit, Rescale
 from flows.bijectors.shapes import Reshape
 from flows.bijectors.spline import Spline
-from flows.context import Cond, fold_keys
+from flows.context import Cond, Stream, fold_keys
 from flows.data.dataset import Batch
 from flows.errors import InputError, check_choice, check_positive
 from flows.nets import ConvTrunk
@@ -80,7 +80,9 @@ class _ScoreMatching(Objective):
             return energy(model, layers[len(front) :], x, cond)
 
         score = jax.grad(lambda x: -at(x).sum())
-        noise = jax.vmap(lambda key: jax.random.normal(key, x.shape[1:]))(fold_keys(keys, 4))
+        noise = jax.vmap(lambda key: jax.random.normal(key, x.shape[1:]))(
+            fold_keys(keys, Stream.OWN)
+        )
         if self.method == "denoising":
             return Losses(mean_square(score(x + self.scale * noise) + noise / self.scale) / 2)
         if self.method == "sliced":

@@ -63,7 +63,8 @@ def fit(
     train = whole = None if x is None else model.make_dataset(x, cond, weights)
     held_out = None
     if isinstance(validation, int | float) and train is not None:
-        if (groups := getattr(objective, "groups", None)) is not None and len(groups) == len(train):
+        groups = None if objective is None else objective.row_groups()
+        if groups is not None and len(groups) == len(train):
             train.groups = groups
         train, held_out = hold_out(train, validation, seed)
     elif validation is not None:

@@ -45,7 +45,7 @@ def test_a_nan_stays_a_nan():
 
 @pytest.mark.parametrize("periodic", [False, True])
 def test_a_smooth_flow_integrates_to_one_over_its_box(periodic):
-    sizes = {"low": -1.0, "high": 2.0, "layers": 2, "bumps": 2, "hidden": (4,)}
+    sizes = {"low": -1.0, "high": 2.0, "layers": 2, "bins": 2, "hidden": (4,)}
     model = perturb(flows.models.smooth((2,), periodic=periodic, **sizes, rngs=nnx.Rngs(0)))
     x = -1 + 3 * (np.indices((150, 150)).reshape(2, -1).T + 0.5) / 150
     log_prob = np.asarray(model.log_prob(x))

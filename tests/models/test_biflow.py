@@ -47,7 +47,9 @@ def test_the_teacher_stays_unchanged_and_is_saved_with_the_model(tmp_path):
 
 
 def test_each_head_is_aligned_with_the_teachers_state_at_its_depth(model):
-    objective = learned_inverse(alignment=3.0, adaptive=0.0, perceptual=lambda x: [x[:, 0] / 100])
+    objective = learned_inverse(
+        alignment_weight=3.0, adaptive=0.0, perceptual=lambda x: [x[:, 0] / 100]
+    )
 
     @jax.jit
     def parts(model):
@@ -77,7 +79,8 @@ def test_each_head_is_aligned_with_the_teachers_state_at_its_depth(model):
 def test_the_perceptual_classifier_learns_from_the_labels_alone():
     model = perturb(build(tarflow(blocks=1, label_dropout=0.0), perceptual_weight=2.0))
     whole = jax.jit(jax.grad(lambda model: model.objective(model, BATCH, KEYS, 0.0).loss.sum()))
-    own = jax.jit(jax.grad(lambda net: net.cross_entropy(BATCH["x"], LABELS).sum()))
+    rows = np.arange(len(LABELS))
+    own = jax.jit(jax.grad(lambda net: -jax.nn.log_softmax(net(BATCH["x"]))[rows, LABELS].sum()))
     found, expected = split(whole(model).classifier)[1], split(own(model.classifier))[1]
     for name, gradient in expected.items():
         assert np.abs(gradient).max() > 0

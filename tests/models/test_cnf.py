@@ -24,7 +24,7 @@ def test_builder_refuses_images_and_runs_without_values():
 
 @pytest.mark.slow
 def test_conditional_density_in_one_dimension_integrates_to_one():
-    model = cnf((1,), hidden=(8,), blocks=2, num_classes=2, cond_size=1, rngs=nnx.Rngs(0))
+    model = cnf((1,), hidden=(8,), layers=2, num_classes=2, cond_size=1, rngs=nnx.Rngs(0))
     grid = np.broadcast_to(np.linspace(-15, 15, 601)[:, None], (3, 601, 1))
     cond = {"label": [[0], [1], [0]], "vector": [[[0.0]], [[0.0]], [[1.0]]]}
     density = np.exp(perturb(model, scale=1.5).log_prob(grid, cond))

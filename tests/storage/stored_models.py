@@ -79,7 +79,7 @@ FAMILIES = {
     "maf": (models.maf, ROW, {"layers": 1, "hidden": (4,)}),
     "nsf": (models.nsf, ROW, {"layers": 1, "hidden": (4,), "bins": 2}),
     "cnf": (models.cnf, ROW, {"hidden": (2,)}),
-    "smooth": (models.smooth, ROW, {"layers": 1, "bumps": 2, "hidden": (2,), "periodic": True}),
+    "smooth": (models.smooth, ROW, {"layers": 1, "bins": 2, "hidden": (2,), "periodic": True}),
     "ebflow": (models.ebflow, ROW, {}),
     "rigid": (models.rigid, (2, 7), {"blocks": 1, "width": 4}),
     "dgfs": (models.dgfs, ROW, {"target": "mixture", "path_steps": 2, "hidden": (2,)}),

@@ -1,0 +1,26 @@
+"""The loss of the classifiers that judge or guide other models."""
+
+from typing import Any
+
+import jax
+import optax
+from jaxtyping import Array, Float, Int, Key
+
+from flows.data.dataset import Batch
+from flows.objectives.base import Losses, Objective
+
+
+def cross_entropy(
+    logits: Float[Array, "n classes"], labels: Int[Array, " n"]
+) -> Float[Array, " n"]:
+    """Zero for an example without a label."""
+    return optax.softmax_cross_entropy(logits, jax.nn.one_hot(labels, logits.shape[-1]))
+
+
+class CrossEntropy(Objective):
+    """For a model whose `net` gives the logits of the labels in "cond"."""
+
+    def __call__(
+        self, model: Any, batch: Batch, keys: Key[Array, " n"], progress: Float[Array, ""]
+    ) -> Losses:
+        return Losses(cross_entropy(model.net(batch["x"]), batch["cond"]))
