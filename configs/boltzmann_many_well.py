@@ -15,4 +15,4 @@ def get_config() -> ConfigDict:
     model = {"name": "nsf", "layers": 2, "hidden": (32, 32), "wiring": "coupling"}
     model |= {"bins": 16, "spline_bound": 4.0}
     target = {"name": "many_well", "pairs": 1}
-    return science(model, target, steps=1500, learning_rate=5e-3, reverse_kl={"anneal": 0.3})
+    return science(model, target, steps=1500, learning_rate=5e-3, reverse_kl={"cooling": 0.3})

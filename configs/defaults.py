@@ -38,7 +38,7 @@ def defaults(**values: Any) -> ConfigDict:
                 "weight": 1.0,
                 "likelihood_weight": 0.0,
                 "force_weight": 0.0,
-                "anneal": 0.0,
+                "cooling": 0.0,
             },
             "optimizer": {
                 "learning_rate": 1e-3,

@@ -17,6 +17,6 @@ def get_config() -> ConfigDict:
         batch_size=256,
         checkpoint_every=1000,
         data={"source": "toy:families", "group": "family", "correlation": 0.8, "validation": 0.2},
-        model={"name": "table_flow", "layers": 1, "hidden": (32, 32)},
+        model={"name": "table", "layers": 1, "hidden": (32, 32)},
         optimizer={"learning_rate": 3e-3},
     )

@@ -26,6 +26,6 @@ def get_config() -> ConfigDict:
             "condition": ("c9", "c14"),
             "drop_missing": True,
         },
-        model={"name": "fair_flow", "sensitive": "c9", "label": "c14", "hidden": (64,)},
+        model={"name": "fair", "sensitive": "c9", "label": "c14", "hidden": (64,)},
         optimizer={"learning_rate": 1e-2},
     )

@@ -17,6 +17,6 @@ def get_config() -> ConfigDict:
         batch_size=256,
         checkpoint_every=1000,
         data={"source": "toy:two_groups", "condition": ("group", "label"), "test": 0.2},
-        model={"name": "fair_flow", "sensitive": "group", "label": "label", "hidden": (32, 32)},
+        model={"name": "fair", "sensitive": "group", "label": "label", "hidden": (32, 32)},
         optimizer={"learning_rate": 5e-3},
     )

@@ -18,6 +18,6 @@ def get_config() -> ConfigDict:
         patience=16,
         checkpoint_every=2000,
         data={"validation": 0.1},
-        model={"name": "table_flow"},
+        model={"name": "table"},
         optimizer={"learning_rate": 5e-3, "weight_decay": 0.5},
     )

@@ -32,14 +32,18 @@ class Extractor:
 
 
 def open_extractor(flags: argparse.Namespace, reference: Dataset) -> Extractor:
-    if flags.resolution is not None and flags.features != "dinov2":
-        raise InputError("--resolution is for --features=dinov2.")
+    if flags.feature_resolution is not None and flags.features != "dinov2":
+        raise InputError("--feature_resolution is for --features=dinov2.")
     if flags.features == "dinov2":
-        return _dinov2(flags.weights or DINOV2, flags.resolution, reference.info.bits)
+        return _dinov2(
+            flags.feature_weights or DINOV2, flags.feature_resolution, reference.info.bits
+        )
     if flags.features == "inception":
-        return _inception(flags.weights, reference.info.bits)
-    if flags.weights is not None:
-        raise InputError("The classifier is trained on the reference images; leave out --weights.")
+        return _inception(flags.feature_weights, reference.info.bits)
+    if flags.feature_weights is not None:
+        raise InputError(
+            "The classifier is trained on the reference images; leave out --feature_weights."
+        )
     classifier = trained_classifier(reference)
     # Another machine's arithmetic trains another classifier, whose distances do not compare.
     digest = ArrayDataset(split(classifier)[1], reference.info).fingerprint()
@@ -70,7 +74,7 @@ def _inception(path: str | None, bits: int) -> Extractor:
     except (OSError, RuntimeError) as error:
         raise InputError(
             f"The Inception weights cannot be loaded ({str(error)[:200]}). Download them from "
-            "torch-fidelity's releases and pass --weights=FILE, or use --features=dinov2."
+            "torch-fidelity's releases and pass --feature_weights=FILE, or use --features=dinov2."
         ) from None
     device = "cuda" if torch.cuda.is_available() else "cpu"
     net = net.to(device)

@@ -67,8 +67,10 @@ def make_parser() -> argparse.ArgumentParser:
     quality.add_argument(
         "--features", choices=["dinov2", "inception", "classifier"], default="dinov2"
     )
-    quality.add_argument("--weights", help="DINOv2's hub name or folder, or Inception's file")
-    quality.add_argument("--resolution", type=int, help="of DINOv2's input; by default 224")
+    quality.add_argument(
+        "--feature_weights", help="DINOv2's hub name or folder, or Inception's file"
+    )
+    quality.add_argument("--feature_resolution", type=int, help="of DINOv2's input; by default 224")
 
     for flags in (sample, quality):
         option = flags.add_argument_group("sampler").add_argument
@@ -86,7 +88,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     flags, data_flags = make_parser().parse_known_args(argv)
 
     def work() -> None:
-        from eval import hosts
+        from eval import hosts, writers
         from eval.subject import Subject
         from flows.errors import check_positive
         from flows.table_flow import TableModel
@@ -94,6 +96,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.start(flags)
         check_positive(batch_size=flags.batch_size)
         subject = Subject.open(flags.workdir, data_flags)
+        writers.protect_inputs(flags, subject.data.get("source"))
         if isinstance(subject.model, TableModel) or flags.task == "fairness":
             result = importlib.import_module("eval.tables").run(subject, flags)
         else:

@@ -64,7 +64,7 @@ def _labels(subject: Subject, flags: argparse.Namespace) -> Int[np.ndarray, " n"
 def _write(out: Path, model: Any, x: np.ndarray, labels: np.ndarray | None, classes: int) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
     if out.suffix.lower() == ".png":
-        out.write_bytes(writers.picture(model, x, classes))
+        out.write_bytes(writers.picture(model, x, labels, classes))
         return
     x = x if model.bits is None else writers.quantise(model, x)
     if out.suffix.lower() == ".npz":

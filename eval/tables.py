@@ -26,8 +26,8 @@ from flows.data.tables.read import ReadOptions, read_table
 from flows.data.tables.write import write_table
 from flows.errors import InputError, check_positive
 from flows.fairness.model import FairModel
+from flows.plots import plot_table
 from flows.storage.files import explain_full_disk
-from flows.table_plots import plot_table
 
 _SWITCHES = ("drop_missing", "drop_unknown")
 # The reading options that describe a run's columns, not the layout of its one file.

@@ -1,5 +1,6 @@
 """The files that evaluation writes."""
 
+import argparse
 import io
 import math
 from pathlib import Path
@@ -26,6 +27,18 @@ def check_output(name: str, suffixes: tuple[str, ...]) -> Path:
     if path.is_dir() or not next(p for p in path.absolute().parents if p.exists()).is_dir():
         raise InputError(f"Cannot write '{name}': it is a folder, or lies under a file.")
     return path
+
+
+def protect_inputs(flags: argparse.Namespace, source: str | None) -> None:
+    """Refuses an output that would replace a file that this command reads, or the run's data."""
+
+    def files(*names: str | None) -> list[Path]:
+        return [path for name in names if name and (path := Path(name).expanduser()).is_file()]
+
+    given = vars(flags).get
+    for out in files(given("out"), given("per_example")):
+        if any(map(out.samefile, files(given("data"), given("conditions"), source))):
+            raise InputError(f"Writing {out} would replace your data. Choose another name.")
 
 
 def write_columns(path: Path, columns: dict[str, Any]) -> None:
@@ -62,7 +75,7 @@ def image_grid(
     return einops.rearrange(spaced, "(r s) h w c -> (r h) (s w) c", s=columns)
 
 
-def picture(model: Model, x: np.ndarray, classes: int = 0) -> bytes:
+def picture(model: Model, x: np.ndarray, labels: np.ndarray | None, classes: int = 0) -> bytes:
     """A PNG of samples: a grid of images, with one class a column, or a 2-D model's density."""
     buffer = io.BytesIO()
     if model.bits is not None:
@@ -74,9 +87,9 @@ def picture(model: Model, x: np.ndarray, classes: int = 0) -> bytes:
         from flows.plots import plot_density
 
         assert isinstance(model, Flow)
-        # Of a conditional model, the first class.
-        figure = plot_density(model, cond=0 if classes else None, samples=len(x))
-        figure.savefig(buffer, format="png")
+        # Of several classes, the first.
+        x, label = (x, None) if labels is None else (x[labels == labels[0]], labels[0])
+        plot_density(model, samples=x, cond=label).savefig(buffer, format="png")
     return buffer.getvalue()
 
 

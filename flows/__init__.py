@@ -9,7 +9,7 @@ from flows.latent_flow import LatentFlow
 from flows.model import Model
 from flows.noise import Noise
 from flows.registry import register
-from flows.reweighting import Reweighted, reweight
+from flows.reweighting import Estimate, Reweighted, reweight
 from flows.runtime import setup
 from flows.storage.models import load, open_part, save
 from flows.storage.tarflow import import_tarflow
@@ -20,6 +20,7 @@ from flows.training.optimizer import adamw
 __all__ = [
     "Conditioning",
     "Context",
+    "Estimate",
     "Flow",
     "InputError",
     "LatentFlow",

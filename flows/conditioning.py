@@ -36,7 +36,7 @@ class Conditioning:
 
     def __post_init__(self) -> None:
         if self.num_classes < 0 or self.size < 0:
-            raise InputError("num_classes and cond_size cannot be negative.")
+            raise InputError("The number of classes and the condition's size cannot be negative.")
         if not 0 <= self.label_dropout < 1:
             raise InputError(f"label_dropout must be in [0, 1), not {self.label_dropout}.")
         if self.text and (self.num_classes or self.size != self.text.size):

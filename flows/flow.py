@@ -137,7 +137,7 @@ class Flow(Model):
         self, x: Values, cond: Cond = None, ctx: Context | None = None
     ) -> tuple[Float[Array, " n"], Float[Array, "n *latent"]]:
         """log p(x) and the latents of one batch, with no checks and no noise. For objectives."""
-        z, log_det = self._map(x, cond, ctx, to_data=False)
+        z, log_det = self.map(x, cond, ctx, to_data=False)
         return self.base.log_prob(z, cond, ctx) + log_det, z
 
     def trajectory(
@@ -158,7 +158,8 @@ class Flow(Model):
     def initialize(self, batch: Batch, keys: Key[Array, " n"]) -> None:
         self.bijector.initialize(add_noise(self.noise, batch["x"], keys), batch.get("cond"))
 
-    def _map(self, x: Values, cond: Cond, ctx: Context | None, to_data: bool) -> Mapped:
+    def map(self, x: Values, cond: Cond, ctx: Context | None, to_data: bool) -> Mapped:
+        """The bijector in one direction, with the shapes of its results checked."""
         method = self.bijector.forward_and_log_det if to_data else self.bijector.inverse_and_log_det
         y, log_det = checked(self.bijector, *method(x, cond, ctx))
         wanted = self.event_shape if to_data else self.latent_shape
@@ -230,7 +231,7 @@ def _generate(model: Flow, rows: Batch, ctx: Context) -> Values:
     else:
         arguments.check_options(ctx, model.base, model.bijector)
         z = model.base.sample(latent_keys(rows), rows["cond"], ctx)
-    return model._map(z, rows["cond"], ctx, to_data=True)[0]
+    return model.map(z, rows["cond"], ctx, to_data=True)[0]
 
 
 def _generate_and_report(model: Flow, rows: Batch, ctx: Context) -> tuple[Values, dict[str, Array]]:
@@ -244,7 +245,7 @@ def _generate_and_report(model: Flow, rows: Batch, ctx: Context) -> tuple[Values
 
 def _sample_and_log_prob(model: Flow, rows: Batch, ctx: None) -> Mapped:
     z = model.base.sample(latent_keys(rows), rows["cond"])
-    x, log_det = model._map(z, rows["cond"], None, to_data=True)
+    x, log_det = model.map(z, rows["cond"], None, to_data=True)
     return x, model.base.log_prob(z, rows["cond"]) - log_det
 
 
@@ -254,7 +255,7 @@ def latent_keys(rows: Batch) -> Key[Array, " n"]:
 
 
 def _encode(model: Flow, rows: Batch, ctx: None) -> Mapped:
-    return model._map(rows["x"], rows["cond"], None, to_data=False)
+    return model.map(rows["x"], rows["cond"], None, to_data=False)
 
 
 def _denoise(model: Flow, rows: Batch, ctx: None) -> Values:

@@ -36,7 +36,10 @@ def as_distribution(model: Flow, cond: Cond = None) -> distrax.Distribution:
         batch = _leading_axes(cond, 1)
         return _Distribution(model, arguments.flatten_cond(cond, batch), batch)
     label, vector = model.conditioning.split(cond)
-    batch = _broadcast(getattr(label, "shape", ()), getattr(vector, "shape", ())[:-1])
+    # A caption is a string, or its encoder's (tokens, size).
+    given = as_array(vector)
+    own = 1 if not model.conditioning.text else 0 if given.dtype.kind in "UO" else 2
+    batch = _broadcast(as_array(label).shape, given.shape[: given.ndim - own])
     return _Distribution(model, model.conditioning.check(cond, batch), batch)
 
 

@@ -69,6 +69,10 @@ class Model(nnx.Module):
         """The loss that `fit` uses unless it is given one."""
         raise InputError(f"{type(self).__name__} has no default objective; pass objective=.")
 
+    def adapt(self, objective: "Objective") -> "Objective":
+        """What to train on, where the user has chosen the loss."""
+        return objective
+
     def make_batch(self, x: Any, cond: Cond = None) -> Batch:
         """A user's examples, checked, as the NumPy arrays that the objective takes."""
         x = np.asanyarray(x)

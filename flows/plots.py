@@ -1,4 +1,4 @@
-"""Pictures of two-dimensional models."""
+"""Pictures of two-dimensional models, and of tables."""
 
 from typing import TYPE_CHECKING
 
@@ -9,12 +9,13 @@ from jaxtyping import ArrayLike, Float
 from flows.context import Cond
 from flows.errors import InputError, check_positive
 from flows.model import Model
+from flows.table_plots import plot_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-__all__ = ["plot_density"]
+__all__ = ["plot_density", "plot_table"]
 
 Points = Float[np.ndarray, "n 2"]
 # Per coordinate, the lowest and the highest value shown.
@@ -24,11 +25,12 @@ Limits = Float[np.ndarray, "2 2"]
 def plot_density(
     model: Model,
     data: ArrayLike | None = None,
+    samples: ArrayLike | None = None,
     *,
     cond: Cond = None,
     limits: ArrayLike | None = None,
     resolution: int = 200,
-    samples: int = 5000,
+    count: int = 5000,
     seed: int = 0,
 ) -> "Figure":
     """The data, the model's density and its samples side by side, on the same axes.
@@ -37,7 +39,8 @@ def plot_density(
     is not known to pyplot: use its `savefig`, or return it from a notebook cell.
 
     Args:
-        data: (n, 2). At most `samples` rows, chosen at random, are drawn.
+        data: (n, 2). At most `count` rows, chosen at random, are drawn.
+        samples: (n, 2); by default `count` new ones.
         cond: one condition, for a conditional model.
         limits: ((left, right), (bottom, top)); by default around the data, or else the samples.
         resolution: the grid's cells along each axis.
@@ -46,14 +49,15 @@ def plot_density(
 
     if model.event_shape != (2,):
         raise InputError(f"plot_density takes a model of shape (2,), not {model.event_shape}.")
-    check_positive(resolution=resolution, samples=samples)
-    clouds = {}
+    check_positive(resolution=resolution, count=count)
+    samples = model.sample(jax.random.key(seed), count, cond) if samples is None else samples
+    given = {"Data": data, "Samples": samples}
+    clouds = {name: np.asarray(one, float) for name, one in given.items() if one is not None}
+    for name, points in clouds.items():
+        if points.shape[1:] != (2,):
+            raise InputError(f"The {name.lower()} must have shape (n, 2), not {points.shape}.")
     if data is not None:
-        data = np.asarray(data, float)
-        if data.shape[1:] != (2,):
-            raise InputError(f"The data must have shape (n, 2), not {data.shape}.")
-        clouds["Data"] = data[np.random.default_rng(seed).permutation(len(data))[:samples]]
-    clouds["Samples"] = np.asarray(model.sample(jax.random.key(seed), samples, cond))
+        clouds["Data"] = np.random.default_rng(seed).permutation(clouds["Data"])[:count]
     box = _around(next(iter(clouds.values()))) if limits is None else np.asarray(limits, float)
     if box.shape != (2, 2) or not (box[:, 0] < box[:, 1]).all():
         raise InputError(f"limits must be ((left, right), (bottom, top)), not {box.tolist()}.")

@@ -28,7 +28,16 @@ def register(builder: Callable[P, M]) -> Callable[P, M]:
     An argument of type `Annotated[Any, opener]` is a part, such as another model. The builder
     gets `opener(value)`, and that object's `recipe` is saved, which `opener` must accept too.
     """
-    name, signature = builder.__name__, inspect.signature(builder)
+    return _register(builder.__name__, builder)
+
+
+def register_as(name: str) -> Callable[[Callable[P, M]], Callable[P, M]]:
+    """`register`, for the builder behind a function that takes a DataFrame and has the name."""
+    return functools.partial(_register, name)
+
+
+def _register(name: str, builder: Callable[P, M]) -> Callable[P, M]:
+    signature = inspect.signature(builder)
     if name in _BUILDERS and _BUILDERS[name].__module__.startswith("flows."):
         raise InputError(f"flows has a builder named '{name}' already. Rename yours.")
     if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in signature.parameters.values()):

@@ -23,7 +23,7 @@ _BATCH_SIZE = 256
 
 
 class Estimate(NamedTuple):
-    """A value and its standard error; both are arrays where the observable is one."""
+    """A `value` and its standard `error`; both are arrays where the observable is one."""
 
     value: Any
     error: Any

@@ -144,6 +144,9 @@ class TableFlow(TableModel):
             return _InTableUnits(dependent_likelihood(self.schema.correlation))
         return _InTableUnits(self.flow.default_objective())
 
+    def adapt(self, objective: Objective) -> Objective:
+        return objective if isinstance(objective, _InTableUnits) else _InTableUnits(objective)
+
     def initialize(self, batch: Batch, keys: Key[Array, " n"]) -> None:
         self.flow.initialize(batch, keys)
 
@@ -156,6 +159,7 @@ class _InTableUnits(Objective):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "couples_rows", self.likelihood.couples_rows)
+        object.__setattr__(self, "needs_data", self.likelihood.needs_data)
 
     def annotate(self, dataset: Dataset, training: bool) -> Dataset:
         return self.likelihood.annotate(dataset, training)

@@ -14,8 +14,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-__all__ = ["plot_table"]
-
 # Pairs are drawn for this many columns, and marginals for all.
 PAIRED_COLUMNS = 6
 POINTS, BINS, LABELS = 1500, 40, 12

@@ -12,7 +12,7 @@ from flax import nnx
 from jaxtyping import ArrayLike, Float
 
 from flows.bijectors.base import Bijector, Mapped
-from flows.context import Cond
+from flows.context import Cond, Context
 from flows.errors import InputError
 
 __all__ = ["check_bijector", "perturb"]
@@ -122,7 +122,7 @@ class _Direction:
 
         def apply(leaves: list, rest: Any, x: jax.Array, cond: Cond) -> Mapped:
             copy = nnx.merge(graph, jax.tree.unflatten(structure, leaves), *rest, copy=True)
-            return getattr(copy, method)(x, cond)
+            return getattr(copy, method)(x, cond, Context())
 
         def pull_back(leaves: list, rest: Any, x: jax.Array, cond: Cond, weights: Any) -> tuple:
             def weighted(leaves: list, x: jax.Array) -> tuple[jax.Array, Mapped]:

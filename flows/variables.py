@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from flax import nnx
 
-__all__ = ["Constant", "frozen"]
+__all__ = ["Constant", "Running", "frozen"]
 
 M = TypeVar("M", bound=nnx.Module)
 

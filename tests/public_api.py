@@ -6,30 +6,44 @@ import inspect
 import json
 from pathlib import Path
 
+from flax import nnx
+
 import configs
 import flows
 from eval import main as evaluate
 from flows.fairness.model import FairModel
 from flows.models.ebflow import EBFlow
-from flows.models.fair import fair_flow
 from flows.models.jetformer import JetFormer
 from flows.models.liquid import Liquid
-from flows.models.table import table_flow
+from flows.registry import find_builder
 from train import config, import_tarflow
 from train import main as train
 
 ROOT = Path(__file__).parents[1]
 RECORD, PAGE = ROOT / "tests/fixtures/public-api.json", ROOT / "docs/api.md"
-PARTS = (
-    "models bijectors bases nets objectives targets pretrained plots table_plots interop testing"
-)
+PARTS = "models bijectors bases nets objectives targets pretrained plots interop testing"
 MODULES = ["flows", *(f"flows.{name}" for name in PARTS.split())]
 MODULES += ["flows.variables", "flows.data.sources", "flows.data.tables.read"]
 # Methods that the trainer and the objectives call, and users do not.
 INTERNAL = {"adopt", "make_batch", "make_dataset", "rows", "sampled_rows", "row_values"}
-INTERNAL |= {"latent_batch", "score_values", "read_conditions"}
-
+INTERNAL |= {"latent_batch", "score_values", "read_conditions", "trajectory", "map", "adapt"}
 INTERNAL |= {"split", "join", "without_labels", "drop_labels", "check", "for_block", "record"}
+# What users override, or call to make a part.
+EXTENDED = {
+    "Bijector": "forward_and_log_det inverse_and_log_det initialize",
+    "Map": "forward inverse forward_guided",
+    "Base": "log_prob sample statistics",
+    "Objective": "__call__ evaluate",
+    "Split": "divide join counted",
+    "Channels": "halves",
+    "Mask": "checkerboard stripes",
+    "Permute": "random reverse",
+    "TextEncoder": "open encode",
+    "VisionEncoder": "open encode",
+    "PretrainedAutoencoder": "open encode",
+}
+# Their constructors are not for users, or are another library's.
+OPAQUE = (Exception, nnx.Variable, flows.Context, flows.Estimate)
 # Builders return these, so their methods are public although the classes are not.
 RETURNED = {
     "jetformer": [JetFormer.caption],
@@ -60,6 +74,8 @@ def members(cls):
     """The public methods and properties of a class of `flows` itself, or of a builder's model."""
     if not inspect.isclass(cls):
         return {method.__name__: method for method in RETURNED.get(cls.__name__, [])}
+    if cls.__name__ in EXTENDED:
+        return {name: getattr(cls, name) for name in EXTENDED[cls.__name__].split()}
     if cls.__name__ not in flows.__all__:
         return {}
     own = {n: v for n, v in vars(cls).items() if not n.startswith(("_", "check_"))}
@@ -71,7 +87,7 @@ def members(cls):
 
 def arguments(value):
     """Each argument as text: its name, with * if it needs that, and any default."""
-    if isinstance(value, property) or (inspect.isclass(value) and issubclass(value, Exception)):
+    if isinstance(value, property) or (inspect.isclass(value) and issubclass(value, OPAQUE)):
         return []
     found = []
     for p in inspect.signature(
@@ -101,7 +117,7 @@ def interface():
             found[f"{module}.{name}"] = arguments(value)
             for member, method in members(value).items():
                 found[f"{module}.{name}.{member}"] = arguments(method)
-    found |= {f"model.name={one.__name__}": arguments(one) for one in (table_flow, fair_flow)}
+    found |= {f"model.name={name}": arguments(find_builder(name)) for name in ("table", "fair")}
     found |= flags("flows-train", train.make_parser()) | flags("flows-eval", evaluate.make_parser())
     found |= flags("flows-import-tarflow", import_tarflow.make_parser())
     keys = config.flatten(config.defaults().to_dict())

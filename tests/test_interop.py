@@ -14,12 +14,13 @@ from flows.bases import Normal
 from flows.bijectors import Chain, Patchify, Rescale
 from flows.interop import DistraxBase, DistraxBijector, as_bijector, as_distribution
 from flows.nets.mlp import MLP
+from flows.pretrained.byte_text import ByteText
 from flows.testing import perturb
 
 X = np.random.default_rng(0).normal(size=(4, 3, 2)).astype(np.float32)
 SHIFTS = np.array([[0, 0], [10, -10], [-20, 20]], np.float32)
 LOG_SCALE = np.array([0.3, -0.5], np.float32)
-KEY = jax.random.key(0)
+KEY, TEXT = jax.random.key(0), ByteText(tokens=3)
 close = functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4)
 
 
@@ -163,3 +164,11 @@ def test_shapes_that_would_give_a_wrong_density_are_refused():
         DistraxBijector(lambda: distrax.Shift(X)).forward_and_log_det(X[0])
     with pytest.raises(InputError, match="does not fit"):
         DistraxBase(lambda: distrax.Normal(np.zeros(1), 1.0), (2,)).log_prob(X[0])
+
+
+@pytest.mark.parametrize(
+    ("cond", "batch"), [("a", ()), (["a", "b"], (2,)), (TEXT.encode("a"), ()), (None, ())]
+)
+def test_a_caption_is_one_condition(cond, batch):
+    model = Flow(Normal((2,)), Rescale(1.0), conditioning=Conditioning(0, TEXT.size, 0.1, TEXT))
+    assert as_distribution(model, cond).batch_shape == batch

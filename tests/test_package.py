@@ -1,6 +1,6 @@
-import ast
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -99,7 +99,7 @@ def test_a_feature_without_its_extra_names_the_install_command(installed, traine
 @pytest.mark.slow
 def test_the_notebooks_import_nothing_beyond_a_plain_install(installed):
     cells = [c for p in ROOT.glob("notebooks/*.ipynb") for c in json.loads(p.read_text())["cells"]]
-    code = ast.parse("\n".join("".join(c["source"]) for c in cells if c["cell_type"] == "code"))
-    imports = [ast.unparse(n) for n in ast.walk(code) if isinstance(n, ast.Import | ast.ImportFrom)]
+    code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    imports = re.findall(r"^(?:import|from) .*", code, re.M)
     assert "import flows" in imports
     installed("python", "-c", "\n".join(imports))

@@ -95,7 +95,7 @@ class Loop:
         count = 4096 if model.bits is None else 6 * classes if 1 < classes <= 16 else 64
         labels = np.arange(count) % classes if classes else None
         x = model.sample(jax.random.key(self.config["seed"]), count, labels, **options)
-        png = writers.picture(model, np.asarray(x), classes)
+        png = writers.picture(model, np.asarray(x), labels, classes)
         if self.logs:
             self.logs.write_picture(self.trainer.progress.step, png)
 

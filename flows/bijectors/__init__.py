@@ -16,11 +16,10 @@ from flows.bijectors.pointwise import Pointwise
 from flows.bijectors.preprocessing import Logit, Rescale
 from flows.bijectors.rigid import RigidCoupling
 from flows.bijectors.shapes import Patchify, Reshape, Squeeze
-from flows.bijectors.shared import Shared
 from flows.bijectors.smooth import Smooth
 from flows.bijectors.solvers import Jacobi
 from flows.bijectors.spline import Spline
-from flows.bijectors.splits import Channels, Mask, TokenPairs
+from flows.bijectors.splits import Channels, Mask, Split, TokenPairs
 from flows.bijectors.token_autoregressive import TokenAutoregressive
 
 __all__ = [
@@ -52,10 +51,10 @@ __all__ = [
     "Rescale",
     "Reshape",
     "RigidCoupling",
-    "Shared",
     "Smooth",
     "SoftplusAffine",
     "Spline",
+    "Split",
     "Squeeze",
     "Stack",
     "TokenAutoregressive",

@@ -25,11 +25,11 @@ class CornerConvolution(Bijector):
     diagonal of the image. The layer starts as the identity.
 
     Args:
-        corners: 1, or 4 for four groups of channels that each look to another corner.
-        bound: softly limits the sum of |A| into each channel. Below 1, undoing A amplifies
-            values by at most 1 / (1 - bound); at 1, by at most H + W - 1. None leaves A free,
-            and samples may then grow exponentially across the image.
-        triangular: whether T is learned; otherwise it is the identity.
+        corners: 1, or 4 for four groups of channels that each look to another corner. T is
+            learned with 4, and else is the identity.
+        kernel_bound: softly limits the sum of |A| into each channel to B. Below 1, undoing A
+            amplifies values by at most 1 / (1 - B); at 1, by at most H + W - 1. None leaves A
+            free, and samples may then grow exponentially across the image.
     """
 
     def __init__(
@@ -38,12 +38,11 @@ class CornerConvolution(Bijector):
         kernel_size: int = 3,
         *,
         corners: int = 1,
-        bound: float | None = 1.0,
-        triangular: bool = False,
+        kernel_bound: float | None = 1.0,
     ):
         check_positive(channels=channels)
-        if bound is not None:
-            check_positive(kernel_bound=bound)
+        if kernel_bound is not None:
+            check_positive(kernel_bound=kernel_bound)
         if kernel_size < 2:
             raise InputError(f"kernel_size must be 2 or more, not {kernel_size}; or use LULinear.")
         if corners not in (1, 4):
@@ -51,11 +50,11 @@ class CornerConvolution(Bijector):
         if channels % corners:
             raise InputError(f"Four corners need a multiple of 4 channels, not {channels}.")
         self.channels, self.kernel_size = channels, kernel_size
-        self.corners, self.bound = corners, bound
+        self.corners, self.kernel_bound = corners, kernel_bound
         # Each output channel has weights only for the channels of its own group.
         shape = (channels // corners, channels)
         self.taps = nnx.Param(jnp.zeros((kernel_size**2 - 1, *shape), jnp.float32))
-        learned = triangular and shape[0] > 1
+        learned = corners == 4 and shape[0] > 1
         self.triangle = nnx.Param(jnp.zeros(shape, jnp.float32)) if learned else None
 
     def forward_and_log_det(
@@ -87,9 +86,9 @@ class CornerConvolution(Bijector):
 
     def _taps(self) -> Taps:
         taps = self.taps[...]
-        if self.bound is not None:
+        if self.kernel_bound is not None:
             # Nearly the identity for small sums. hypot keeps the fourth power from overflowing.
-            total = (taps * jnp.sign(taps)).sum((0, 1)) / self.bound
+            total = (taps * jnp.sign(taps)).sum((0, 1)) / self.kernel_bound
             taps = taps * jax.lax.rsqrt(jnp.hypot(1, total**2))
         return self._block_diagonal(taps)
 
@@ -111,25 +110,32 @@ class CornerConvolution(Bijector):
 class CInCConvolution(Chain):
     """CInC Flow's convolution, padded at the top and left (Nagar et al. 2021, arXiv:2107.01358).
 
-    The pixel's own block K is an `LULinear`, so the log-det is H W log |det K|. The arguments are
-    `CornerConvolution`'s.
+    The pixel's own block K is an `LULinear`, so the log-det is H W log |det K|. It takes images
+    (n, H, W, channels). `kernel_bound` limits the sum of each channel's absolute weights on the
+    neighbours: up to 1 sampling is stable, and None leaves them free.
     """
 
     def __init__(
-        self, channels: int, kernel_size: int = 3, *, bound: float | None = 1.0, rngs: nnx.Rngs
+        self,
+        channels: int,
+        kernel_size: int = 3,
+        *,
+        kernel_bound: float | None = 1.0,
+        rngs: nnx.Rngs,
     ):
-        neighbours = CornerConvolution(channels, kernel_size, bound=bound)
+        neighbours = CornerConvolution(channels, kernel_size, kernel_bound=kernel_bound)
         super().__init__([neighbours, LULinear(channels, rngs=rngs)])
 
 
 class FInCConvolution(CornerConvolution):
     """FInC Flow's unit: four groups of channels, each padded from its own corner, with log-det 0.
 
-    Kallappa et al. 2023, arXiv:2301.09266. The arguments are `CornerConvolution`'s.
+    Kallappa et al. 2023, arXiv:2301.09266. The arguments are those of `CInCConvolution`, with a
+    multiple of 4 channels.
     """
 
-    def __init__(self, channels: int, kernel_size: int = 3, *, bound: float | None = 1.0):
-        super().__init__(channels, kernel_size, corners=4, bound=bound, triangular=True)
+    def __init__(self, channels: int, kernel_size: int = 3, *, kernel_bound: float | None = 1.0):
+        super().__init__(channels, kernel_size, corners=4, kernel_bound=kernel_bound)
 
 
 def solve_by_diagonals(z: Images, taps: Taps, k: int) -> Images:

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,7 @@ Elements = Float[Array, "*shape"]
 class Map(abc.ABC):
     """An elementwise map. It holds no variables, and raw parameters of zero change little.
 
+    `raw` has shape (num_params, *shape), for values of any shape that broadcasts with it.
     Both directions return the mapped values and the log of the slope at each of them.
     """
 
@@ -68,20 +70,20 @@ class Additive(Map):
 class Affine(Map):
     """x = z exp(a) + b, for raw parameters (a, b).
 
-    With a `bound`, a is squashed to bound * tanh(a / bound): the layer shrinks or expands by at
-    most exp(bound). None leaves it free.
+    With a `scale_bound` B, a is squashed to B tanh(a / B): the layer shrinks or expands by at most
+    exp(B). None leaves it free.
 
     Besides the linear guidance rule it has the "gaussian" one of arXiv:2506.06276, which draws
     from p_c^(1 + w) / p_u^w after widening p_u to p_c's scale where it is narrower.
     """
 
-    bound: float | None = 3.0
+    scale_bound: float | None = 3.0
     num_params = 2
     guidance_rule = "linear"
 
     def __post_init__(self) -> None:
-        if self.bound is not None:
-            check_positive(scale_bound=self.bound)
+        if self.scale_bound is not None:
+            check_positive(scale_bound=self.scale_bound)
 
     def forward(self, z: Elements, raw: Raw) -> tuple[Elements, Elements]:
         return _scale_and_shift(z, *self.log_scale_and_shift(raw))
@@ -106,19 +108,34 @@ class Affine(Map):
         return self._squash(raw[0]), raw[1]
 
     def _squash(self, x: Elements) -> Elements:
-        return x if self.bound is None else self.bound * jnp.tanh(x / self.bound)
+        bound = self.scale_bound
+        return x if bound is None else bound * jnp.tanh(x / bound)
 
 
 @dataclasses.dataclass(frozen=True)
 class SoftplusAffine(Affine):
-    """STARFlow's map, x = z softplus(a + log(e - 1)) + b. The `bound` squashes both a and b."""
+    """STARFlow's map, x = z softplus(a + log(e - 1)) + b (arXiv:2506.06276).
 
-    bound: float | None = 4.0
+    The `scale_bound` squashes both a and b. The guidance rule is "gaussian" by default.
+    """
+
+    scale_bound: float | None = 4.0
     guidance_rule = "gaussian"
 
     def log_scale_and_shift(self, raw: Raw) -> tuple[Elements, Elements]:
         scale = jax.nn.softplus(self._squash(raw[0]) + math.log(math.e - 1))
         return jnp.log(scale), self._squash(raw[1])
+
+
+def interval(bound: float | Sequence[float]) -> tuple[float, float]:
+    """The checked ends of a map's `bound`: B for [-B, B], or a pair (low, high)."""
+    ends = tuple(bound) if isinstance(bound, Sequence) else (-bound, bound)
+    if len(ends) != 2 or not -math.inf < ends[0] < ends[1] < math.inf:
+        raise InputError(
+            "bound must be a finite number above 0, or a finite pair (low, high) with low below "
+            f"high, not {bound}."
+        )
+    return ends[0], ends[1]
 
 
 def _scale_and_shift(

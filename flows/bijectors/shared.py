@@ -4,7 +4,7 @@ from flax import nnx
 
 from flows.bijectors.base import Bijector, Mapped, Values
 from flows.context import Cond, Context
-from flows.nets.conv_net import WithShared
+from flows.nets.step_net import WithShared
 
 
 class Shared(Bijector):

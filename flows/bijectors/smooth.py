@@ -1,14 +1,13 @@
 """Infinitely differentiable maps of an interval or a circle."""
 
 import dataclasses
-import math
 
 import jax
 import jax.numpy as jnp
 
-from flows.bijectors.maps import Elements, Map, Raw
+from flows.bijectors.maps import Elements, Map, Raw, interval
 from flows.bijectors.roots import invert
-from flows.errors import InputError, check_positive
+from flows.errors import check_positive
 
 # The least share of the identity in the mixture, which bounds the slope from below.
 MIN_SLOPE = 1e-3
@@ -25,26 +24,23 @@ class Smooth(Map):
     zero, the bumps are spread evenly and the map is near the identity.
 
     Args:
-        bumps: the number of steps.
+        bins: the number of steps, named as for a spline.
         bound: B for the interval [-B, B], or a pair (low, high).
-        circular: whether the bumps wrap around, so that f(x + period) = f(x) + period and the map
+        periodic: whether the bumps wrap around, so that f(x + period) = f(x) + period and the map
             is smooth everywhere. If not, it is the identity outside, and has a kink at each end.
     """
 
-    bumps: int = 8
+    bins: int = 8
     bound: float | tuple[float, float] = 3.0
-    circular: bool = False
+    periodic: bool = False
 
     def __post_init__(self) -> None:
-        check_positive(bumps=self.bumps)
-        if isinstance(self.bound, list):
-            object.__setattr__(self, "bound", tuple(self.bound))
-        if not 0 < self._interval[1] < math.inf:
-            raise InputError(f"bound must be above 0, or a pair (low, high), not {self.bound}.")
+        check_positive(bins=self.bins)
+        object.__setattr__(self, "bound", interval(self.bound))
 
     @property
     def num_params(self) -> int:
-        return 4 * self.bumps + 1
+        return 4 * self.bins + 1
 
     def inverse(self, x: Elements, raw: Raw) -> tuple[Elements, Elements]:
         u = self._to_unit(x)
@@ -59,16 +55,16 @@ class Smooth(Map):
     @property
     def _interval(self) -> tuple[float, float]:
         """Its start and its length."""
-        low, high = self.bound if isinstance(self.bound, tuple) else (-self.bound, self.bound)
+        low, high = interval(self.bound)
         return low, high - low
 
     def _outside(self, x: Elements) -> Elements:
         low, length = self._interval
-        return ((x < low) | (x > low + length)) & (not self.circular)
+        return ((x < low) | (x > low + length)) & (not self.periodic)
 
     def _to_unit(self, x: Elements) -> Elements:
         u = (x - self._interval[0]) / self._interval[1]
-        return u - jnp.floor(u) if self.circular else jnp.where(self._outside(x), 0.5, u)
+        return u - jnp.floor(u) if self.periodic else jnp.where(self._outside(x), 0.5, u)
 
     def _moved(
         self, x: Elements, change: Elements, log_slope: Elements
@@ -78,14 +74,14 @@ class Smooth(Map):
 
     def _bumps(self, raw: Raw) -> tuple[Elements, ...]:
         weight, width, place, shape = jnp.split(raw[:-1], 4)
-        even = (jnp.arange(self.bumps, dtype=raw.dtype) + 0.5) / self.bumps
+        even = (jnp.arange(self.bins, dtype=raw.dtype) + 0.5) / self.bins
         even = jnp.expand_dims(even, range(1, raw.ndim))
-        if self.circular:
-            place = even + place / self.bumps
+        if self.periodic:
+            place = even + place / self.bins
         else:
             place = jax.nn.sigmoid(jax.scipy.special.logit(even) + place)
         # A bump on a circle must not overlap itself, so it spans at most one period.
-        narrowness = 1 + self.bumps / 8 * jnp.exp(4 * jnp.tanh(width / 4))
+        narrowness = 1 + self.bins / 8 * jnp.exp(4 * jnp.tanh(width / 4))
         straight = MIN_SLOPE + (1 - MIN_SLOPE) * jax.nn.sigmoid(raw[-1] - 2)
         return jax.nn.softmax(weight, 0), narrowness, place, jnp.exp(jnp.tanh(shape)), straight
 
@@ -94,12 +90,12 @@ class Smooth(Map):
         weight, narrowness, place, shape, straight = bumps
 
         def steps(u: Elements | float) -> tuple[Elements, Elements]:
-            turns = jnp.round(u - place) if self.circular else 0.0
+            turns = jnp.round(u - place) if self.periodic else 0.0
             height, slope = _step(narrowness * (u - place - turns) + 0.5, shape)
             return height + turns, narrowness * slope
 
         (height, slope), start = steps(u), steps(0.0)[0]
-        weight = (1 - straight) * weight / (1.0 if self.circular else steps(1.0)[0] - start)
+        weight = (1 - straight) * weight / (1.0 if self.periodic else steps(1.0)[0] - start)
         return straight * u + (weight * (height - start)).sum(0), straight + (weight * slope).sum(0)
 
 

@@ -2,14 +2,13 @@
 
 import dataclasses
 import functools
-import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from flows.bijectors.maps import Elements, Map, Raw
+from flows.bijectors.maps import Elements, Map, Raw, interval
 from flows.bijectors.spline_bins import Index, pick, row_numbers, search, shares, unfused
 from flows.errors import InputError, check_choice
 
@@ -44,8 +43,9 @@ class Spline(Map):
         bound: B for the interval [-B, B], or a pair (low, high).
         boundary: what happens at the interval's ends.
             "linear": the end slopes are 1, and the map is the identity outside.
-            "bounded": the end slopes are free. Data outside gets a log-slope of -inf.
-            "circular": the end slopes are equal, and f(x + period) = f(x) + period.
+            "bounded": the end slopes are free. Data outside gets a log-slope of -inf. The base
+                must lie on the interval too, or the density lacks the rest of its mass.
+            "periodic": the end slopes are equal, and f(x + period) = f(x) + period.
     """
 
     bins: int = 8
@@ -53,25 +53,18 @@ class Spline(Map):
     boundary: str = "linear"
 
     def __post_init__(self) -> None:
-        check_choice("spline boundary", self.boundary, ["linear", "bounded", "circular"])
+        check_choice("spline boundary", self.boundary, ["linear", "bounded", "periodic"])
         if not isinstance(self.bins, int) or self.bins < 2:
             raise InputError(f"A spline needs a whole number of bins from 2 up, not {self.bins}.")
-        if isinstance(self.bound, list):
-            object.__setattr__(self, "bound", tuple(self.bound))
-        ends = self.interval
-        if len(ends) != 2 or not -math.inf < ends[0] < ends[1] < math.inf:
-            raise InputError(
-                "A spline's bound must be a finite number above 0, or a finite pair (low, high) "
-                f"with low below high, not {self.bound}."
-            )
+        object.__setattr__(self, "bound", interval(self.bound))
 
     @property
     def interval(self) -> tuple[float, float]:
-        return self.bound if isinstance(self.bound, tuple) else (-self.bound, self.bound)
+        return interval(self.bound)
 
     @property
     def num_params(self) -> int:
-        return 3 * self.bins + {"linear": -1, "circular": 0, "bounded": 1}[self.boundary]
+        return 3 * self.bins + {"linear": -1, "periodic": 0, "bounded": 1}[self.boundary]
 
     def forward(self, z: Elements, raw: Raw) -> tuple[Elements, Elements]:
         return self._map(z, raw, to_data=True)
@@ -105,7 +98,7 @@ class Spline(Map):
     def _map_flat(self, value: Elements, raw: Raw, to_data: bool) -> tuple[Elements, Elements]:
         low, high = self.interval
         span = high - low
-        if self.boundary == "circular":
+        if self.boundary == "periodic":
             start = low + span * jnp.floor((value - low) / span)
             unit, log_slope = self._on_unit_interval((value - start) / span, raw, to_data)
             return start + span * unit, log_slope
@@ -150,7 +143,7 @@ class Spline(Map):
     def _bin(self, sizes: Raw, index: Index) -> _Bin:
         """Bin number `index`. Slopes are worked out for its two knots only."""
         bins, first, last = self.bins, index == 0, index == self.bins - 1
-        wraps = self.boundary == "circular"
+        wraps = self.boundary == "periodic"
         # Past an end, a bin's neighbour is the bin at the other end of a circle, or else itself.
         before = jnp.where(first, bins - 1 if wraps else 0, index - 1)
         after = jnp.where(last, 0 if wraps else bins - 1, index + 1)

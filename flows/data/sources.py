@@ -1,9 +1,11 @@
 """From the text of `data.source` to a data set."""
 
+import dataclasses
 import difflib
 import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from flows.data.tables.options import ReadOptions
 from flows.data.toys import TABLES, TOYS, open_toy
 from flows.errors import InputError
 
-__all__ = ["ImageOptions", "open_source"]
+__all__ = ["Declarations", "ImageOptions", "open_source"]
 
 _DEFAULTS, _INFER, _UNDECLARED = ImageOptions(), ReadOptions(), Declarations()
 _NAMED: dict[str, Callable[[ImageOptions], Source]] = {
@@ -26,26 +28,38 @@ _NAMED: dict[str, Callable[[ImageOptions], Source]] = {
     "fashion_mnist": open_fashion_mnist,
 }
 
+_FOR_TFDS = ("data_dir", "train_split", "validation_split", "test_split")
+
 _log = logging.getLogger("flows")
 
 
 def open_source(
     source: str,
     options: ImageOptions = _DEFAULTS,
+    *,
     reading: ReadOptions = _INFER,
     declared: Declarations = _UNDECLARED,
 ) -> Source:
     """Opens a path, `tfds:NAME`, `toy:NAME`, `fashion_small` or `fashion_mnist`.
 
     A name wins over a path that is spelled the same; write ./fashion_mnist for the path.
-    `reading` and `declared` are for tables.
+    `reading` and `declared` are for tables. The result has the splits `train`, `validation` and
+    `test`, or None for one that is absent. Each has a length, and `take(rows)` gives a dict with
+    "x" and any labels as "cond".
     """
-    source = str(source)
+    opened = _open(str(source), options, reading, declared)
+    for key in _unused(str(source), opened.train.info.kind, options, reading, declared):
+        _log.warning("--config.data.%s is not used for %s.", key, source)
+    return opened
+
+
+def _open(
+    source: str, options: ImageOptions, reading: ReadOptions, declared: Declarations
+) -> Source:
     if source.startswith("tfds:"):
         from flows.data.images.tfds import open_tfds
 
         return open_tfds(source.removeprefix("tfds:"), options)
-    _warn_of_tfds_options(source, options)
     if source in _NAMED:
         return _NAMED[source](options)
     if source.startswith("toy:") and (table := TABLES.get(source.removeprefix("toy:"))):
@@ -98,7 +112,7 @@ def _open_file(
 ) -> Source:
     from flows.data.images import arrays, decode, folder
 
-    if arrays.holds_images(path):
+    if reading.key is None and arrays.holds_images(path):
         return arrays.open_arrays(path, options)
     if path.suffix.lower() in decode.SUFFIXES:
         return folder.open_file(path, options)
@@ -122,7 +136,19 @@ def _nearest(source: str, path: Path) -> str:
     return f"A source is a path, tfds:NAME, toy:NAME, {' or '.join(_NAMED)}."
 
 
-def _warn_of_tfds_options(source: str, options: ImageOptions) -> None:
-    for key in ("data_dir", "train_split", "validation_split", "test_split"):
-        if getattr(options, key) not in (None, key.removesuffix("_split")):
-            _log.warning("--config.data.%s is for tfds: sources, and not used for %s.", key, source)
+def _unused(
+    source: str, kind: str, options: ImageOptions, reading: ReadOptions, declared: Declarations
+) -> list[str]:
+    """The options that were set, but that this kind of source does not read."""
+
+    def changed(given: Any) -> list[str]:
+        fields = dataclasses.fields(given)
+        return [one.name for one in fields if getattr(given, one.name) != one.default]
+
+    if kind == "table":
+        lone = declared.group is None and "correlation" in changed(declared)
+        return changed(options) + ["correlation"] * lone
+    unused = changed(options)
+    if kind == "image":
+        unused = [key for key in unused if key in _FOR_TFDS and not source.startswith("tfds:")]
+    return [*unused, *changed(reading), *changed(declared)]

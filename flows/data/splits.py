@@ -44,8 +44,10 @@ def open_splits(data: dict[str, Any], target: Target | None = None) -> Source:
     if target is not None or data["source"].startswith("target:"):
         source = Source(open_points(target, data["source"], seed=0))
     else:
-        tables = options(ReadOptions, data), options(Declarations, data)
-        source = open_source(data["source"], options(ImageOptions, data), *tables)
+        reading, declared = options(ReadOptions, data), options(Declarations, data)
+        source = open_source(
+            data["source"], options(ImageOptions, data), reading=reading, declared=declared
+        )
     train, validation, test = source.train, source.validation, source.test
     # The seeds are fixed, so that runs with different seeds are judged on the same rows.
     if test is None and data["test"]:

@@ -168,7 +168,7 @@ def biflow(
             expansion=expansion,
             norm=norm,
             qk_norm=qk_norm,
-            rotary=patchify.grid if rotary else None,
+            rotary_grid=patchify.grid if rotary else None,
             swiglu=swiglu,
             prefix_tokens=prefix_tokens,
             conditioning=flow.conditioning,

@@ -45,8 +45,8 @@ def cinc(
         levels: how often the image is squeezed; 2**levels must divide its height and width.
         blocks: the steps in each level.
         width, layers: the channels and the number of each network's hidden layers.
-        kernel_size, kernel_bound: the invertible convolution's size, and the `bound` of
-            `CornerConvolution` that keeps its inverse stable. None is the paper's free kernel.
+        kernel_size, kernel_bound: the invertible convolution's size, and the limit on its
+            weights that keeps its inverse stable. None is the paper's free kernel.
 
     The other arguments are common to the builders; see `flows.models`.
     """
@@ -68,7 +68,7 @@ def cinc(
         return parts.repeat(
             lambda _: [
                 ActNorm(channels),
-                CInCConvolution(channels, kernel_size, bound=kernel_bound, rngs=rngs),
+                CInCConvolution(channels, kernel_size, kernel_bound=kernel_bound, rngs=rngs),
                 QuadCoupling(parts.elementwise, parts.net, channels),
             ]
         )

@@ -13,7 +13,7 @@ from flows.fairness.model import FairModel
 from flows.models.parts import elementwise_map, masked_layer, vector_flow
 from flows.models.table import from_frame
 from flows.nets import MLP
-from flows.registry import register
+from flows.registry import register_as
 
 
 def fair(
@@ -27,13 +27,14 @@ def fair(
     >>> flows.fit(model, frame)
     >>> model.encode(frame), model.predict(frame), model.distance().adversary_bound
     """
-    named = options.get("categorical", ())
-    options["categorical"] = (sensitive, label, *([named] if isinstance(named, str) else named))
-    options |= {"condition": (sensitive, label), "sensitive": sensitive, "label": label}
+    for key in ("categorical", "condition"):
+        named = options.get(key, ())
+        options[key] = (sensitive, label, *([named] if isinstance(named, str) else named))
+    options |= {"sensitive": sensitive, "label": label}
     return from_frame(fair_flow, data, options, verbose, rngs)
 
 
-@register
+@register_as("fair")
 def fair_flow(
     shape: tuple[int, ...],
     *,

@@ -43,8 +43,8 @@ def finc(
         levels: how often the image is squeezed; 2**levels must divide its height and width.
         blocks: the steps in each level.
         width, layers: the channels and the number of each network's hidden layers.
-        kernel_size, kernel_bound: the invertible convolution's size, and the `bound` of
-            `CornerConvolution` that keeps its inverse stable. None is the paper's free kernel.
+        kernel_size, kernel_bound: the invertible convolution's size, and the limit on its
+            weights that keeps its inverse stable. None is the paper's free kernel.
 
     The other arguments are common to the builders; see `flows.models`.
     """
@@ -65,7 +65,7 @@ def finc(
     def level(channels: int) -> Bijector:
         return parts.repeat(
             lambda _: [
-                FInCConvolution(channels, kernel_size, bound=kernel_bound),
+                FInCConvolution(channels, kernel_size, kernel_bound=kernel_bound),
                 *parts.glow_step(channels),
             ]
         )

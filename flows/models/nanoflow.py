@@ -13,7 +13,8 @@ from flows.errors import InputError, check_choice
 from flows.flow import Flow
 from flows.models.multiscale import MultiScale
 from flows.models.parts import elementwise_map
-from flows.nets.conv_net import ConvNet, ConvTrunk, StepNet
+from flows.nets.conv_net import ConvNet, ConvTrunk
+from flows.nets.step_net import StepNet
 from flows.registry import register
 
 

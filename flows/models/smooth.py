@@ -56,9 +56,9 @@ def smooth(
     check_choice("elementwise map", elementwise, ["smooth", "spline"])
     base = Uniform(shape, low, high, periodic=periodic)
     mapping = (
-        Smooth(bins, (low, high), circular=periodic)
+        Smooth(bins, (low, high), periodic=periodic)
         if elementwise == "smooth"
-        else Spline(bins, (low, high), "circular" if periodic else "bounded")
+        else Spline(bins, (low, high), "periodic" if periodic else "bounded")
     )
 
     def block(index: int) -> Bijector:

@@ -137,7 +137,7 @@ def deep_and_shallow(
             layers=layers[index],
             causal=True,
             final_norm=True,
-            rotary=patchify.grid if rotary else None,
+            rotary_grid=patchify.grid if rotary else None,
             conditioning=None if from_noise else conditioning,
             **options,
         )

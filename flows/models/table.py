@@ -20,7 +20,7 @@ from flows.errors import InputError, check_choice, check_positive
 from flows.flow import Flow
 from flows.models.parts import vector_flow
 from flows.nets.masked_mlp import MaskedMLP
-from flows.registry import find_builder, register
+from flows.registry import find_builder, register, register_as
 from flows.table_flow import TableFlow
 
 
@@ -60,7 +60,7 @@ def from_frame(
     return builder(rows.info.shape, schema=schema.to_json(), rngs=rngs, **options)
 
 
-@register
+@register_as("table")
 def table_flow(
     shape: tuple[int, ...],
     *,

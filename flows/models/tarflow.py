@@ -75,7 +75,7 @@ def tarflow(
             expansion=expansion,
             norm=norm,
             qk_norm=qk_norm,
-            rotary=patchify.grid if rotary else None,
+            rotary_grid=patchify.grid if rotary else None,
             swiglu=swiglu,
             prefix_tokens=prefix_tokens,
             conditioning=conditioning,

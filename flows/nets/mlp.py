@@ -11,11 +11,11 @@ from jaxtyping import Array, Float
 from flows.conditioning import Conditioning
 from flows.context import Cond
 from flows.errors import InputError, check_choice, check_positive
-from flows.nets.layers import ConditionEmbedding, dense
+from flows.nets.layers import ConditionEmbedding, dense, gelu
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
-    "gelu": jax.nn.gelu,
+    "gelu": gelu,
     "silu": jax.nn.silu,
     "elu": jax.nn.elu,
     "softplus": jax.nn.softplus,
@@ -54,7 +54,7 @@ class MLP(nnx.Module):
         check_positive(in_size=in_size, out_size=out_size)
         check_hidden(hidden)
         check_choice("activation", activation, ACTIVATIONS)
-        self.activation, self.conditioning = activation, conditioning or Conditioning()
+        self.activation = activation
         sizes = itertools.pairwise([in_size, *hidden])
         self.layers = nnx.List(dense(*pair, dtype=dtype, rngs=rngs) for pair in sizes)
         self.output = dense(hidden[-1], out_size, dtype=dtype, zero=True, rngs=rngs)

@@ -42,7 +42,7 @@ class Transformer(nnx.Module):
         norm: "layer", "rms", "dyt" (Dynamic Tanh) or "derf".
         final_norm: whether a norm precedes the output.
         qk_norm: whether queries and keys pass through an RMSNorm.
-        rotary: the shape of the grid of tokens, for rotary positions on top of the learned ones.
+        rotary_grid: the shape of the tokens' grid, for rotary positions on top of the learned ones.
         swiglu: whether the MLP is a SwiGLU, with about as many weights as the GELU one.
         prefix_tokens: how many tokens in front of the sequence carry the condition; a caption
             takes as many as it has. With 0, the condition is added to every token.
@@ -64,7 +64,7 @@ class Transformer(nnx.Module):
         norm: str = "layer",
         final_norm: bool = False,
         qk_norm: bool = False,
-        rotary: tuple[int, ...] | None = None,
+        rotary_grid: tuple[int, ...] | None = None,
         swiglu: bool = False,
         prefix_tokens: int = 0,
         conditioning: Conditioning | None = None,
@@ -76,12 +76,12 @@ class Transformer(nnx.Module):
         self.head_size = min(head_size, width)
         if width % self.head_size:
             raise InputError(f"width {width} must be a multiple of head_size {head_size}.")
-        if rotary is not None and math.prod(rotary) != tokens:
-            raise InputError(f"A rotary grid of {rotary} does not hold {tokens} tokens.")
+        if rotary_grid is not None and math.prod(rotary_grid) != tokens:
+            raise InputError(f"A rotary grid of {rotary_grid} does not hold {tokens} tokens.")
         if prefix_tokens < 0:
             raise InputError(f"prefix_tokens cannot be negative, but it is {prefix_tokens}.")
         self.causal, self.depth, self.dtype, self.remat = causal, layers, dtype, remat
-        self.heads, self.rotary = width // self.head_size, rotary
+        self.heads, self.rotary_grid = width // self.head_size, rotary_grid
         self.conditioning = conditioning or Conditioning()
         text = self.conditioning.text
         self.prefix_tokens = text.tokens if text and prefix_tokens else prefix_tokens
@@ -89,7 +89,7 @@ class Transformer(nnx.Module):
         # The first and last layers are small and touch the data, so they keep full precision.
         self.input = dense(in_size, width, rngs=rngs)
         self.positions = nnx.Param(0.01 * rngs.params.normal((self.prefix_tokens + tokens, width)))
-        self.condition = (
+        self.embedding = (
             ConditionEmbedding(conditioning, width, rngs=rngs) if conditioning else None
         )
         options: dict[str, Any] = {"norm": norm, "qk_norm": qk_norm, "swiglu": swiglu}
@@ -135,18 +135,18 @@ class Transformer(nnx.Module):
 
     def embed(self, cond: Cond) -> tuple[Hidden | None, Float[Array, "n 1 width"] | float]:
         """The prefix tokens, and what is added to each of the others."""
-        if self.condition is None:
+        if self.embedding is None:
             return None, 0.0
         if not self.prefix_tokens:
-            return None, self.condition(cond)[:, None]
-        tokens = self.condition.tokens(cond)
+            return None, self.embedding(cond)[:, None]
+        tokens = self.embedding.tokens(cond)
         return jnp.broadcast_to(tokens, (len(tokens), self.prefix_tokens, tokens.shape[2])), 0.0
 
     def angles(self) -> Float[np.ndarray, "tokens pairs"] | None:
         """The rotary angles of all positions. The prefix is not turned."""
-        if self.rotary is None:
+        if self.rotary_grid is None:
             return None
-        angles = rotary_angles(self.rotary, self.head_size)
+        angles = rotary_angles(self.rotary_grid, self.head_size)
         return np.pad(angles, [(self.prefix_tokens, 0), (0, 0)]).astype(self.positions.dtype)
 
     def read_out(self, hidden: Hidden) -> Float[Array, "n tokens out_size"]:

@@ -6,10 +6,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from flax import nnx
 from jaxtyping import Array, Float, Int, Key
 
 from flows.data.dataset import Batch, Dataset
 from flows.errors import InputError
+from flows.variables import Running
 
 
 @jax.tree_util.register_dataclass
@@ -75,6 +77,14 @@ def check_flow(model: Any, objective: str) -> None:
     """Refuses a model that is not one base and one bijector."""
     if not (hasattr(model, "base") and hasattr(model, "bijector")):
         raise InputError(f"{objective} trains a Flow, not a {type(model).__name__}.")
+
+
+def check_untracked(model: Any, objective: str) -> None:
+    """Refuses a base that follows the statistics of the data's latents, which the loss lacks."""
+    if nnx.state(model.base, Running):
+        raise InputError(
+            f"{objective} cannot update a base with track_variance. Use an affine or spline map."
+        )
 
 
 def mean_square(values: Float[Array, "n *event"]) -> Float[Array, " n"]:

@@ -16,7 +16,7 @@ from flows.data.dataset import Annotated, Batch, Dataset, source_rows
 from flows.errors import InputError
 from flows.noise import add_noise
 from flows.objectives.base import Losses, Objective, check_flow
-from flows.objectives.likelihood import maximum_likelihood
+from flows.objectives.likelihood import maximum_likelihood, training_cond
 
 if TYPE_CHECKING:
     from flows.flow import Flow
@@ -97,9 +97,8 @@ class _DependentLikelihood(Objective):
         if len(keys) < 2:
             raise InputError("Dependent rows need a batch_size of 2 or more.")
         x, index = add_noise(model.noise, batch["x"], keys), batch["index"]
-        z, log_det = model.bijector.inverse_and_log_det(
-            x, batch.get("cond"), Context(fold_keys(keys, Stream.LAYERS))
-        )
+        cond, ctx = training_cond(model, batch, keys), Context(fold_keys(keys, Stream.LAYERS))
+        z, log_det = model.map(x, cond, ctx, to_data=False)
         z = z.reshape(len(z), -1)
         if self.relatedness is not None:
             between = batch["precision"][:, index]

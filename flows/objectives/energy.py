@@ -11,14 +11,14 @@ from jaxtyping import Array, Float, Key
 from flows.context import Context, Stream, fold_keys
 from flows.data.dataset import Batch
 from flows.errors import InputError
-from flows.objectives.base import Losses, Objective, check_flow, mean_square
+from flows.objectives.base import Losses, Objective, check_flow, check_untracked, mean_square
 from flows.objectives.likelihood import maximum_likelihood
 from flows.targets.target import LogDensity, check_space, log_densities, scores
 
 if TYPE_CHECKING:
     from flows.flow import Flow
 
-# Annealing starts at this multiple of the target's log-density.
+# Cooling starts at this multiple of the target's log-density.
 FIRST_SHARPNESS = 0.1
 
 
@@ -28,7 +28,7 @@ def reverse_kl(
     weight: float = 1.0,
     likelihood_weight: float = 0.0,
     force_weight: float = 0.0,
-    anneal: float = 0.0,
+    cooling: float = 0.0,
 ) -> Objective:
     """The loss E_q[log q(x) - log_density(x)] / D over the flow's own samples, which needs no data.
 
@@ -38,17 +38,17 @@ def reverse_kl(
         likelihood_weight: of maximum likelihood on data from the target.
         force_weight: of the mean square difference of the two log-densities' gradients, on that
             data. The flow must be smooth.
-        anneal: over this share of the steps, the target cools from ten times its temperature.
+        cooling: over this share of the steps, the target cools from ten times its temperature.
             Reverse KL alone tends to lose modes, and this helps to keep them.
     """
     if not callable(log_density):
         raise InputError("reverse_kl takes a function from one point to its log-density.")
     weights = (weight, likelihood_weight, force_weight)
-    if not (min(weights) >= 0 < max(weights) and 0 <= anneal <= 1):
+    if not (min(weights) >= 0 < max(weights) and 0 <= cooling <= 1):
         raise InputError(
-            "No weight may be negative, one must be above 0, and anneal is from 0 to 1."
+            "No weight may be negative, one must be above 0, and cooling is from 0 to 1."
         )
-    return _ReverseKL(log_density, *weights, anneal, needs_data=max(weights[1:]) > 0)
+    return _ReverseKL(log_density, *weights, cooling, needs_data=max(weights[1:]) > 0)
 
 
 def target_checks(log_density: LogDensity, x: Float[Array, "n *event"]) -> dict[str, Any]:
@@ -66,7 +66,7 @@ class _ReverseKL(Objective):
     weight: float
     likelihood_weight: float
     force_weight: float
-    anneal: float
+    cooling: float
     needs_data: bool = False
 
     def __call__(
@@ -82,11 +82,13 @@ class _ReverseKL(Objective):
     ) -> Losses:
         check_flow(model, "reverse_kl")
         check_space(self.log_density, model.space)
-        loss, metrics = jnp.zeros(len(keys)), {}
+        if not self.likelihood_weight:
+            check_untracked(model, "reverse_kl without a likelihood_weight")
+        loss, metrics, updates = jnp.zeros(len(keys)), {}, {}
         if self.weight:
             x, log_prob = self._draw(model, keys, training)
             wanted = log_densities(self.log_density, x)
-            cooled = jnp.minimum(progress / self.anneal, 1) if self.anneal else 1.0
+            cooled = jnp.minimum(progress / self.cooling, 1) if self.cooling else 1.0
             sharpness = FIRST_SHARPNESS ** (1 - cooled)
             loss += self.weight * (log_prob - sharpness * wanted) / math.prod(model.event_shape)
             metrics["log_z_bound"] = wanted - log_prob
@@ -95,16 +97,14 @@ class _ReverseKL(Objective):
             likelihood = (
                 own(model, batch, keys, progress) if training else own.evaluate(model, batch, keys)
             )
-            loss, metrics = (
-                loss + self.likelihood_weight * likelihood.loss,
-                metrics | likelihood.metrics,
-            )
+            loss += self.likelihood_weight * likelihood.loss
+            metrics, updates = metrics | likelihood.metrics, likelihood.updates
         if self.force_weight:
             x = jnp.asarray(batch["x"], loss.dtype)
             force = jax.grad(lambda x: model.log_density(x, batch.get("cond"))[0].sum())(x)
             metrics["force_error"] = mean_square(force - scores(self.log_density, x))
             loss += self.force_weight * metrics["force_error"]
-        return Losses(loss, metrics)
+        return Losses(loss, metrics, updates)
 
     def checks(self, model: "Flow", batch: Batch, keys: Key[Array, " n"]) -> dict[str, Any]:
         found = {}
@@ -119,5 +119,5 @@ class _ReverseKL(Objective):
             raise InputError("The target takes no condition, so the flow may take none either.")
         z = model.base.sample(fold_keys(keys, Stream.LATENTS))
         ctx = Context(fold_keys(keys, Stream.OWN) if training else None)
-        x, log_det = model.bijector.forward_and_log_det(z, None, ctx)
+        x, log_det = model.map(z, None, ctx, to_data=True)
         return x, model.base.log_prob(z) - log_det

@@ -10,18 +10,20 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Key
 
-from flows.bijectors.base import Bijector, Values, constant_log_det, sum_per_example
+from flows.bases import Uniform
+from flows.bijectors.base import Bijector, Values, checked, constant_log_det, sum_per_example
 from flows.bijectors.chain import innermost_layers
 from flows.bijectors.dense import DenseLinear
 from flows.bijectors.preprocessing import Logit, Rescale
 from flows.bijectors.shapes import Reshape
+from flows.bijectors.smooth import Smooth
 from flows.bijectors.spline import Spline
 from flows.context import Cond, Stream, fold_keys
 from flows.data.dataset import Batch
 from flows.errors import InputError, check_choice, check_positive
-from flows.nets import ConvTrunk
+from flows.nets.conv_net import ConvTrunk
 from flows.noise import add_noise
-from flows.objectives.base import Losses, Objective, check_flow, mean_square
+from flows.objectives.base import Losses, Objective, check_flow, check_untracked, mean_square
 from flows.objectives.likelihood import maximum_likelihood, training_cond
 
 if TYPE_CHECKING:
@@ -33,8 +35,9 @@ METHODS = ("sliced", "denoising", "finite_difference")
 def score_matching(method: str = "sliced", scale: float = 0.1) -> Objective:
     """Matches the gradient of the flow's log-density to the data's (arXiv:2305.15267).
 
-    Scores are matched after the preprocessing. Except for denoising, the flow must be smooth: no
-    ReLU and no spline. Held-out data is scored by its exact likelihood.
+    With s = grad log p, each loss is E |s(x) - s_data(x)|^2 / (2 D) up to a constant, after the
+    preprocessing. Except for denoising, the density must be smooth: no ReLU, no spline and no end
+    of an interval. Held-out data is scored by its exact likelihood.
 
     Args:
         method: "sliced"; "denoising", which learns the data blurred by noise of deviation `scale`;
@@ -52,7 +55,7 @@ def energy(model: "Flow", layers: Iterable[Bijector], x: Values, cond: Cond) -> 
         if isinstance(layer, DenseLinear):
             x = layer.inverse_without_log_det(x)
         else:
-            x, log_det = layer.inverse_and_log_det(x, cond)
+            x, log_det = checked(layer, *layer.inverse_and_log_det(x, cond))
             total += log_det
     return -(model.base.log_prob(x, cond) + total)
 
@@ -66,6 +69,7 @@ class _ScoreMatching(Objective):
         self, model: "Flow", batch: Batch, keys: Key[Array, " n"], progress: Float[Array, ""]
     ) -> Losses:
         check_flow(model, "score_matching")
+        check_untracked(model, "score_matching")
         if self.method != "denoising":
             _check_smooth(model)
         x, cond = add_noise(model.noise, batch["x"], keys), training_cond(model, batch, keys)
@@ -101,9 +105,15 @@ class _ScoreMatching(Objective):
 def _check_smooth(model: "Flow") -> None:
     """A score that jumps has a derivative that these losses would miss."""
     for _, part in nnx.iter_modules(model):
-        relu = getattr(part, "activation", None) == "relu" or isinstance(part, ConvTrunk)
-        if relu or isinstance(getattr(part, "elementwise", None), Spline):
+        mapping = getattr(part, "elementwise", None)
+        faults = {
+            "a ReLU": getattr(part, "activation", None) == "relu" or isinstance(part, ConvTrunk),
+            "a spline": isinstance(mapping, Spline),
+            "a map with ends": isinstance(mapping, Smooth) and not mapping.periodic,
+            "a base with ends": isinstance(part, Uniform) and not part.periodic,
+        }
+        for fault in filter(faults.get, faults):
             raise InputError(
-                f"This flow has a {'ReLU' if relu else 'spline'}, so its score is not continuous. "
+                f"This flow has {fault}, so its score is not continuous. "
                 "Use smooth layers, or the method 'denoising'."
             )

@@ -79,7 +79,7 @@ def _loaded(folder: Path, digest: str, library: str, loader: str) -> Any:
     try:
         if loader == "AutoTokenizer":
             return from_pretrained(folder)
-        loaded, report = from_pretrained(folder, output_loading_info=True)
+        loaded, report = from_pretrained(folder, use_safetensors=True, output_loading_info=True)
     except Exception as error:  # These libraries and safetensors raise many kinds.
         raise InputError(f"{loader} cannot load {folder}: {_first_line(error)}") from None
     # The library would fill them with random numbers. No pooler's output is used here.

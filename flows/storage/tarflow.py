@@ -41,7 +41,7 @@ def import_tarflow(
         noise_std: the Gaussian noise it was trained with, which ends the authors' file names.
             None for uniform noise. It sets the pixel scale and the strength of denoising.
     """
-    weights = _Weights(source if isinstance(source, Mapping) else _read(Path(source)))
+    weights = _Weights(source if isinstance(source, Mapping) else _read(Path(source).expanduser()))
     width, size = weights.shape("blocks.0.proj_in.weight", 2)
     tokens = weights.shape("blocks.0.pos_embed", 2)[0]
     patch, side = math.isqrt(size // max(channels, 1)), math.isqrt(tokens)

@@ -158,7 +158,7 @@ class Cooling(Target):
 
 def cooling(
     particles: Particles, temperature: float, hot_temperature: float, sweeps: int
-) -> Target:
+) -> Cooling:
     check_positive(temperature=temperature, hot_temperature=hot_temperature, sweeps=sweeps)
 
     def ensemble(temperature: float) -> dict[str, Any]:
@@ -182,10 +182,12 @@ def lennard_jones(
     temperature: float = 0.3,
     hot_temperature: float = 1.0,
     sweeps: int = 200,
-) -> Target:
+) -> Cooling:
     """Equal Lennard-Jones particles, with the potential cut and shifted at 2.5.
 
-    Monte Carlo samples take `sweeps` sweeps each. A `liquid` model starts from `hot_temperature`.
+    A point has shape (count, dimensions), in a periodic box of side `box`. Monte Carlo samples take
+    `sweeps` sweeps each. The attribute `hot` is the target at `hot_temperature`, where a `liquid`
+    model starts.
     """
     check_positive(dimensions=dimensions)
     shift = (CUTOFF**-6 - CUTOFF**-12, 0.0, 0.0)
@@ -200,10 +202,12 @@ def ternary_liquid(
     temperature: float = 0.8,
     hot_temperature: float = 1.0,
     sweeps: int = 2000,
-) -> Target:
+) -> Cooling:
     """The two-dimensional glass former of Jung, Biroli and Berthier, with three species.
 
-    The other arguments are as in `lennard_jones`.
+    Lennard-Jones pairs, smoothed to zero at the cut-off (arXiv:2404.09914). A point has shape
+    (sum(counts), 2), with the species in turn, and `density` is particles per unit of area. The
+    other arguments and `hot` are as in `lennard_jones`.
     """
     check_positive(density=density)
     particles = Particles(

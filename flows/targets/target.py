@@ -30,7 +30,8 @@ class Target:
         log_z: the logarithm of its integral, where that is known.
         sample: `sample(key, n)` draws from it, exactly or by Monte Carlo, where that can be done.
         observables: functions of one point, whose averages `flows-eval reweight` reports.
-        space: where the points lie, which must be the model's `space`. None is not checked.
+        space: where the points lie: the `space` of a model that suits it, which for a flow is that
+            of its base. None is not checked.
         recipe: the name and options as JSON; `register` sets it.
     """
 

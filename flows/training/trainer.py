@@ -97,7 +97,7 @@ class Trainer:
         self.layout = Layout.plan(mesh, settings.batch_size, model.row_values, settings.accumulate)
         self.step = Step(
             self.skeleton,
-            model.default_objective() if objective is None else objective,
+            model.default_objective() if objective is None else model.adapt(objective),
             optimizer,
             self.layout,
             settings.steps,

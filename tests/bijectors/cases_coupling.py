@@ -15,8 +15,9 @@ from flows.bijectors.shapes import Reshape, Squeeze
 from flows.bijectors.shared import Shared
 from flows.bijectors.spline import Spline
 from flows.bijectors.splits import Channels, Mask, TokenPairs
-from flows.nets.conv_net import ConvNet, ConvTrunk, StepNet
+from flows.nets.conv_net import ConvNet, ConvTrunk
 from flows.nets.mlp import MLP
+from flows.nets.step_net import StepNet
 from tests.bijectors.cases_core import normal
 
 LABELS = np.array([1, 0, 1])
@@ -71,8 +72,8 @@ CASES = {
         normal(2, 3, 1),
         None,
     ),
-    "circular_spline_any_mask": lambda rngs: (
-        masked(Spline(2, 0.5, "circular"), Mask([0, 1, 0]), 3, rngs),
+    "periodic_spline_any_mask": lambda rngs: (
+        masked(Spline(2, 0.5, "periodic"), Mask([0, 1, 0]), 3, rngs),
         normal(3),
         None,
     ),

@@ -39,6 +39,6 @@ CASES = {
         normal(3),
         None,
     ),
-    "circular_spline": lambda rngs: (masked(Spline(2, 0.5, "circular"), 2, rngs), normal(2), None),
+    "periodic_spline": lambda rngs: (masked(Spline(2, 0.5, "periodic"), 2, rngs), normal(2), None),
     "tokens_spline": lambda rngs: (token_block(Spline(2, 1.0), rngs), normal(3, 2), None),
 }

@@ -81,7 +81,7 @@ def test_a_32x32_inverse_takes_63_sweeps_of_one_diagonal_each():
     ("bound", "low", "high"), [(None, 1e5, np.inf), (1.0, 10, 63), (0.9, 1, 10)]
 )
 def test_the_bound_limits_how_much_the_inverse_amplifies(bound, low, high):
-    layer = CornerConvolution(1, 2, bound=bound)
+    layer = CornerConvolution(1, 2, kernel_bound=bound)
     layer.taps[...] = jnp.array([-2.0, -2.0, 0]).reshape(3, 1, 1)
     assert low < to_data(layer, np.ones((1, 32, 32, 1))).max() < high
 

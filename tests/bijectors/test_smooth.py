@@ -11,9 +11,9 @@ from flows.testing import perturb
 RAW = np.random.default_rng(0).normal(size=13)
 
 
-@pytest.mark.parametrize("circular", [False, True])
-def test_first_and_second_derivatives_of_the_inverse_equal_finite_differences(circular):
-    mapping, step = Smooth(3, (0.0, 1.0), circular), 1e-5
+@pytest.mark.parametrize("periodic", [False, True])
+def test_first_and_second_derivatives_of_the_inverse_equal_finite_differences(periodic):
+    mapping, step = Smooth(3, (0.0, 1.0), periodic), 1e-5
 
     def both(inputs):
         return jnp.stack(mapping.forward(inputs[0], inputs[1:]))

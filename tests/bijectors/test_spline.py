@@ -15,7 +15,7 @@ from flows.bijectors.spline import Spline
 
 LINEAR = Spline(8, 5.0)
 BOUNDED = Spline(3, (0.1, 2.3), "bounded")
-CIRCULAR = Spline(3, np.pi, "circular")
+CIRCULAR = Spline(3, np.pi, "periodic")
 COUNT = 20_000
 
 each_boundary = pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_bounded_spline_keeps_its_interval_and_gives_outside_data_no_density():
     assert (log_slope[:4] == -np.inf).all() and np.isfinite(log_slope[4:]).all()
 
 
-def test_circular_spline_is_periodic_and_smooth_at_the_seam():
+def test_a_periodic_spline_repeats_and_is_smooth_at_the_seam():
     x, raw = draw(CIRCULAR, 0.5)
     (z, log_slope), (turned, turned_slope) = (CIRCULAR.inverse(x + t, raw) for t in (0, 4 * np.pi))
     np.testing.assert_allclose(turned, z + 4 * np.pi, atol=1e-3)
@@ -142,7 +142,7 @@ def test_agrees_with_distrax_given_the_same_knots(spline):
         log_sizes = [np.log(np.diff(edges, axis=0) - tiny) for edges in (places, heights)]
         offset = inverse_softplus(1 - tiny)
         params = np.concatenate([*log_sizes, inverse_softplus(slopes - tiny) - offset]).T
-        boundary = {"linear": "identity", "bounded": "unconstrained", "circular": "circular"}
+        boundary = {"linear": "identity", "bounded": "unconstrained", "periodic": "circular"}
 
         @jax.jit
         def theirs(params, x):
@@ -159,7 +159,7 @@ def test_agrees_with_distrax_given_the_same_knots(spline):
 @pytest.mark.parametrize(
     ("method", "order"),
     [(Spline(2, 1.0).inverse, 2), (BOUNDED.forward, 1), (CIRCULAR.inverse, 1)],
-    ids=["linear", "bounded", "circular"],
+    ids=["linear", "bounded", "periodic"],
 )
 def test_derivatives_match_finite_differences_in_both_modes(method, order):
     with jax.enable_x64():
@@ -174,7 +174,7 @@ def test_derivatives_match_finite_differences_in_both_modes(method, order):
     bins=st.integers(2, 12),
     low=st.floats(-3, 1),
     span=st.floats(0.01, 4),
-    boundary=st.sampled_from(["linear", "bounded", "circular"]),
+    boundary=st.sampled_from(["linear", "bounded", "periodic"]),
     shape=st.lists(st.integers(1, 3), max_size=3),
     std=st.sampled_from([3, 0.1, 1, 30]),
 )
@@ -216,7 +216,7 @@ def test_differentiates_inside_shard_map():
         (lambda: Spline(bound=0.0), "above 0"),
         (lambda: Spline(bound=(1.0, 1.0)), "low below high"),
         (lambda: Spline(bound=(0.0, np.inf)), "finite"),
-        (lambda: Spline(boundary="circle"), "circular"),
+        (lambda: Spline(boundary="circle"), "periodic"),
         (lambda: Spline(2).inverse(np.zeros(3), np.zeros((6, 3))), "takes 5 parameters"),
         (lambda: Pointwise(Spline(), (0,)), "no empty axis"),
         (lambda: Pointwise(Spline(), (3,)).inverse_and_log_det(np.zeros((3, 1))), "does not fit"),

@@ -6,7 +6,13 @@ import numpy as np
 import pytest
 
 from flows.data.images import fashion
-from flows.data.sources import ImageOptions, open_source, open_split
+from flows.data.sources import (
+    Declarations,
+    ImageOptions,
+    ReadOptions,
+    open_source,
+    open_split,
+)
 from flows.errors import InputError
 
 
@@ -75,3 +81,14 @@ def test_options_survive_json():
 def test_a_split_option_without_tfds_is_reported(caplog):
     open_source("toy:moons", ImageOptions(train_split="train[:10]"))
     assert "--config.data.train_split" in caplog.text
+
+
+def test_options_that_a_source_does_not_read_are_named(tmp_path, caplog):
+    np.savez(path := tmp_path / "both.npz", table=np.random.rand(9, 2), x=np.zeros((9, 4, 4), "u1"))
+    source = open_source(path, ImageOptions(flip=True), reading=ReadOptions(key="table"))
+    assert source.train.info.kind == "table"
+    open_source("toy:moons", declared=Declarations(weight="w"))
+    assert [text.split()[0] for text in caplog.messages] == [
+        "--config.data.flip",
+        "--config.data.weight",
+    ]

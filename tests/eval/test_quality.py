@@ -65,7 +65,9 @@ def test_only_inception_features_give_a_fid(run, command, monkeypatch):
 @pytest.mark.slow
 def test_dinov2_features(run, command):
     pytest.importorskip("transformers")
-    _, result, messages = command("eval", "quality", run, "--num=8", "--limit=8", "--resolution=28")
+    _, result, messages = command(
+        "eval", "quality", run, "--num=8", "--limit=8", "--feature_resolution=28"
+    )
     assert result["features"].items() >= {"name": "dinov2", "size": 384, "resolution": 28}.items()
     assert result["frechet_distance"] > 0 and "fewer images than the 384" in messages
 
@@ -74,7 +76,7 @@ def test_dinov2_features(run, command):
     ("flags", "message"),
     [
         (["--num=3"], "more than 3 images"),
-        (["--features=classifier", "--resolution=28"], "is for --features=dinov2"),
+        (["--features=classifier", "--feature_resolution=28"], "is for --features=dinov2"),
         (["--features=inception"], "pip install '.[fid]'"),
     ],
 )

@@ -143,3 +143,14 @@ def test_held_out_rows_do_not_change_the_scaling(tmp_path):
     after = open_splits(data)
     assert after.train.info.schema == before.train.info.schema
     assert after.validation.fingerprint() != before.validation.fingerprint()
+
+
+def test_no_output_replaces_the_users_data(run, evaluate, tmp_path):
+    make_frame().to_csv("new.csv", index=False)
+    files = [tmp_path / "new.csv", run.parent / "mine.csv"]
+    before = [path.read_bytes() for path in files]
+    assert "replace your data" in evaluate(
+        "likelihood", "--data=new.csv", "--per_example=./new.csv"
+    )
+    assert "replace your data" in evaluate("sample", "--conditions=new.csv", f"--out={files[1]}")
+    assert [path.read_bytes() for path in files] == before

@@ -10,7 +10,7 @@ from flax import nnx
 from scipy import stats
 
 import flows
-from flows.table_plots import plot_table
+from flows.plots import plot_table
 from flows.testing import perturb
 from flows.training.optimizer import adamw
 
@@ -171,3 +171,26 @@ def test_the_plot_has_every_marginal_and_the_pairs_of_six_columns():
     assert len(figure.axes) == 36 + 1
     assert [panel.get_xlabel() for panel in figure.axes[:7]] == list(frame.columns)
     assert figure.axes[2].get_title().endswith("0.0% and 100.0%")
+
+
+def test_a_condition_that_breaks_its_declaration_scores_minus_infinity():
+    frame = mixed_frame()[["mass", "share"]]
+    model = build(frame, condition=["mass"], positive=["mass"])
+    scores = model.log_prob(frame[:2].assign(mass=[1e-12, -1e-12]))
+    assert np.isfinite(scores[0]) and scores[1] == -np.inf
+
+
+def test_a_chosen_objective_reports_in_the_tables_units_too():
+    frame, options = mixed_frame()[["mass", "share"]], {"steps": 1, "batch_size": 8}
+    chosen = flows.fit(
+        build(frame), frame, objective=flows.objectives.maximum_likelihood(), **options
+    )
+    assert chosen["log_likelihood"] == flows.fit(build(frame), frame, **options)["log_likelihood"]
+
+
+def test_labels_that_merge_are_named_and_spelt_dates_refused(caplog):
+    frame = mixed_frame(8)[["share"]]
+    build(frame.assign(code=["1.1", "1.10", "2", "3"] * 2), categorical=["code"])
+    assert "'1.1' and '1.10' are one label" in caplog.text
+    with pytest.raises(flows.InputError, match="holds dates"):
+        build(frame.assign(day=["01-Jan-2024", "02-Jan-2024"] * 4))

@@ -21,12 +21,12 @@ OPTIONS = {
     "dyt": {"norm": "dyt"},
     "derf": {"norm": "derf"},
     "qk_norm": {"qk_norm": True},
-    "rotary": {"rotary": (2, 3)},
+    "rotary": {"rotary_grid": (2, 3)},
     "swiglu": {"swiglu": True},
     "prefix": {"prefix_tokens": 2},
     "wide": {"width": 256, "head_size": 64},
     "caption_added": CAPTIONS,
-    "all": {"qk_norm": True, "rotary": (6,), "swiglu": True, "prefix_tokens": 1, **CAPTIONS},
+    "all": {"qk_norm": True, "rotary_grid": (6,), "swiglu": True, "prefix_tokens": 1, **CAPTIONS},
 }
 
 
@@ -85,8 +85,8 @@ def test_qk_norm_makes_attention_blind_to_the_size_of_queries_and_keys():
     ("options", "message"),
     [
         ({"norm": "rsm"}, "Unknown norm"),
-        ({"rotary": (2, 2)}, "does not hold 6 tokens"),
-        ({"rotary": (2, 3), "head_size": 2}, "even head_size of 4"),
+        ({"rotary_grid": (2, 2)}, "does not hold 6 tokens"),
+        ({"rotary_grid": (2, 3), "head_size": 2}, "even head_size of 4"),
     ],
 )
 def test_bad_options_are_named(options, message):

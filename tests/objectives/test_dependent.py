@@ -93,3 +93,19 @@ def test_a_wrong_structure_is_refused(given, message):
     model = flows.Flow(flows.bases.Normal((2,)), Pointwise(Affine(), (2,)))
     with pytest.raises(flows.InputError, match=message):
         flows.fit(model, X, objective=dependent_likelihood(0.7, **given))
+
+
+def test_label_dropout_trains_the_null_class():
+    options = {
+        "layers": 1,
+        "hidden": (4,),
+        "num_classes": 2,
+        "label_dropout": 0.99999,
+        "standardize": False,
+    }
+    model = perturb(flows.models.maf((2,), **options, rngs=nnx.Rngs(0)))
+    labels, loss = np.zeros(len(X), int), dependent_likelihood(0.0, groups=GROUPS)
+    expected = float(model.log_prob(X).mean())
+    assert abs(expected - model.log_prob(X, labels).mean()) > 1e-3
+    history = flows.fit(model, X, labels, objective=loss, steps=1, batch_size=len(X))
+    assert history["log_likelihood"][0] == pytest.approx(expected, abs=1e-4)

@@ -34,7 +34,7 @@ def test_the_three_terms_have_their_closed_forms():
 
 @pytest.mark.parametrize(("progress", "deviation"), [(0.0, 0.5 * 10**0.5), (0.6, 0.5)])
 def test_annealing_starts_at_ten_times_the_temperature(progress, deviation):
-    objective = reverse_kl(target, anneal=0.5)
+    objective = reverse_kl(target, cooling=0.5)
     loss = objective(normal(1.0, deviation), {}, KEYS[:50], progress).loss
     assert np.ptp(loss) < 1e-5  # Only the target itself has the same weight everywhere.
 

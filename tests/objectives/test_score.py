@@ -6,6 +6,8 @@ import pytest
 from flax import nnx
 
 import flows
+from flows.bases import Normal
+from flows.bijectors import ActNorm
 from flows.testing import perturb
 from flows.training.optimizer import adamw
 
@@ -55,3 +57,26 @@ def test_a_flow_with_kinks_is_refused():
     model = flows.models.nsf((SIZE,), layers=1, standardize=False, rngs=nnx.Rngs(0))
     with pytest.raises(flows.InputError, match="score is not continuous"):
         flows.fit(model, X, objective=flows.objectives.score_matching())
+
+
+@pytest.mark.parametrize(
+    ("message", "build"),
+    [
+        (
+            "map with ends",
+            lambda **k: flows.models.maf((2,), elementwise="smooth", activation="silu", **k),
+        ),
+        ("with ends", lambda **k: flows.models.smooth((2,), **k)),
+        ("track_variance", lambda **k: flows.Flow(Normal((2,), track_variance=True), ActNorm(2))),
+        ("one sum per example", lambda **k: flows.Flow(Normal((2,)), Summed(2))),
+    ],
+)
+def test_a_flow_that_the_loss_would_misfit_is_refused(message, build):
+    model, batch = build(layers=1, rngs=nnx.Rngs(0)), {"x": X[:3, :2]}
+    with pytest.raises(flows.InputError, match=message):
+        flows.objectives.score_matching()(model, batch, jax.random.split(jax.random.key(0), 3), 0)
+
+
+class Summed(ActNorm):
+    def inverse_and_log_det(self, x, cond=None, ctx=None):
+        return x, x.sum()

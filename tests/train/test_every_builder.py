@@ -55,13 +55,7 @@ def folder(tiny_data, tmp_path_factory):
 
 def test_every_builder_has_a_preset():
     built = {load_config(name)["model"]["name"] for name in [*PRESETS, *SCIENCE]}
-    assert built ^ set(flows.models.__all__) == {
-        "table",
-        "table_flow",
-        "fair",
-        "fair_flow",
-        "jetformer",
-    }
+    assert built ^ set(flows.models.__all__) == {"jetformer"}
 
 
 @pytest.mark.parametrize("name", sorted(set(PRESETS) - WITHOUT_DENSITY))

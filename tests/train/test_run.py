@@ -175,7 +175,7 @@ def test_a_users_config_and_builder_train_and_evaluate(tmp_path, command):
     assert command("train", f"--config={mine}", run, "--config.model.bound=4")[0] == 0
     status, result, _ = command("eval", "likelihood", run, f"--import={mine}", "--limit=9")
     assert (status, result["count"], result["kind"]) == (0, 9, "exact density")
-    assert flows.load(tmp_path / "run").bijector.elementwise.bound == 4
+    assert flows.load(tmp_path / "run").bijector.elementwise.scale_bound == 4
 
 
 def test_any_builder_of_rows_takes_a_table(tmp_path, command):

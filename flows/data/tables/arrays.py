@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from flows.data.tables.cells import code_note, to_text
 from flows.data.tables.grid import check_width, matches
-from flows.data.tables.options import ReadOptions, option_hint
+from flows.data.tables.options import ReadOptions, option_hint, without_codes
 from flows.errors import InputError, suggest
 
 Columns = list[tuple[str, pd.Series]]
@@ -110,8 +110,7 @@ def convert_typed(
             converted[name] = column.array
         elif is_number and not is_text(name):
             values = column.to_numpy(np.float64, na_value=np.nan)
-            codes = pd.to_numeric(pd.Series(missing, dtype=object), errors="coerce")
-            converted[name] = np.where(np.isin(values, codes), np.nan, values)
+            converted[name] = without_codes(values, missing)
         else:
             text = pa.array([_label(value) for value in column.tolist()], pa.large_string())
             text = pc.utf8_trim_whitespace(text)

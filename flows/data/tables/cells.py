@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float
 
 from flows.data.tables import spelling
 from flows.data.tables.grid import Grid, matches, name_rows, quote, to_mask
-from flows.data.tables.options import ReadOptions, option_hint
+from flows.data.tables.options import ReadOptions, option_hint, without_codes
 from flows.errors import InputError
 
 _OTHER_MARK = {".": ",", ",": "."}
@@ -64,7 +64,8 @@ def convert_columns(
     for j, name in names.items():
         if name in numbers:
             mark = _choose_mark(numbers[name], marks, grid, options)
-            columns[name] = _to_floats(numbers[name], mark, grid, notes)
+            values = _to_floats(numbers[name], mark, grid, notes)
+            columns[name] = without_codes(values, options.missing)
         else:
             cells = grid.columns[j]
             absent = matches(cells, missing)

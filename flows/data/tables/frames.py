@@ -57,6 +57,19 @@ def category_key(label: Any) -> Any:
     return decimal.Decimal(text) if _NUMBER.fullmatch(text) else text
 
 
+def warn_of_merged(cells: pd.Series, what: str) -> None:
+    """Says where two texts count as one label, as 1.1 and 1.10 do."""
+    seen: dict[Any, str] = {}
+    for text in (str(label).strip() for label in cells.dropna().unique()):
+        if (first := seen.setdefault(category_key(text), text)) != text:
+            _log.warning(
+                "In %s, '%s' and '%s' are one label, because they are one number. To keep them "
+                "apart, put a letter in front.",
+                *(what, first, text),
+            )
+            return
+
+
 def group_numbers(labels: Any) -> Int[np.ndarray, " n"]:
     """A number for each row's group. Labels are the same as categories are."""
     if np.ndim(labels) != 1:
@@ -64,6 +77,7 @@ def group_numbers(labels: Any) -> Int[np.ndarray, " n"]:
     cells = pd.Series(labels)
     for row in cells.index[cells.isna()]:
         raise InputError(f"Row {row} has no group. Give a lone row a label of its own.")
+    warn_of_merged(cells, "the groups")
     return pd.factorize(cells.map(category_key))[0].astype(np.int32)
 
 

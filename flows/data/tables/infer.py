@@ -10,14 +10,14 @@ import pandas as pd
 
 from flows.data.tables.column import Column
 from flows.data.tables.declarations import Declarations, declaration_hint
-from flows.data.tables.frames import category_key, holds_numbers
+from flows.data.tables.frames import category_key, holds_numbers, warn_of_merged
 from flows.data.tables.marginals import Marginal, Vector
 from flows.data.tables.schema import MAX_COLUMNS, Schema, Values
+from flows.data.tables.spelling import DATE
 from flows.errors import InputError
 
 # Undeclared text is categorical if it has at most this many labels, and they repeat.
 MAX_INFERRED_CATEGORIES = 64
-_DATE = r"\s*\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}(?:[ T].*)?"
 
 
 def declare(frame: pd.DataFrame, declared: Declarations) -> Schema:
@@ -36,8 +36,8 @@ def declare(frame: pd.DataFrame, declared: Declarations) -> Schema:
         raise InputError("The table has no rows.")
     _check_text(frame, [name for name in names if name not in declared.categorical])
     columns = tuple(_column(frame[name], name, declared) for name in names)
-    switches = (declared.heavy_tails, declared.drop_missing, declared.drop_unknown)
-    return Schema(columns, declared.weight, *switches, declared.group, declared.correlation)
+    kept = ("weight", "group", "correlation", "heavy_tails", "drop_missing", "drop_unknown")
+    return Schema(columns, **{name: getattr(declared, name) for name in kept})
 
 
 def learn_scaling(schema: Schema, values: Values, weights: Vector | None) -> Schema:
@@ -103,7 +103,10 @@ def _check_text(frame: pd.DataFrame, names: list[str]) -> None:
         if holds_numbers(cells) or cells.dtype.kind == "b" or cells.dtype == "category":
             continue
         labels = pd.Series(cells.unique()).astype(str)
-        if cells.dtype.kind in "mM" or labels.str.fullmatch(_DATE).all():
+        if (
+            cells.dtype.kind in "mM"
+            or labels.str.strip().str.fullmatch(f"(?:{DATE})", case=False).all()
+        ):
             faults[name] = f"'{name}' holds dates or times, such as {labels[0]}"
         elif len(labels) > min(MAX_INFERRED_CATEGORIES, len(cells) / 2):
             faults[name] = f"'{name}' holds {len(labels):,} different texts, such as '{labels[0]}'"
@@ -135,6 +138,7 @@ def _column(cells: pd.Series, name: str, declared: Declarations) -> Column:
     is_labels = name in declared.categorical or not holds_numbers(cells)
     if not is_labels or "step" in fields or cells.isna().all():
         return Column(**fields)
+    warn_of_merged(cells, f"column '{name}'")
     labels: dict[Any, Any] = {}
     for label in cells.dropna().unique().tolist():
         plain = label if isinstance(label, bool | int | float) else str(label).strip()

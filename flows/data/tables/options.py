@@ -5,6 +5,8 @@ import dataclasses
 import shlex
 from collections.abc import Sequence
 
+import numpy as np
+
 from flows.errors import InputError
 
 WHITESPACE = "whitespace"
@@ -72,6 +74,14 @@ class ReadOptions:
         value = getattr(self, name)
         if value is not None and not valid:
             raise InputError(f"The option {name} must be {wanted}, not {value!r}.")
+
+
+def without_codes(values: np.ndarray, missing: Sequence[str] | None) -> np.ndarray:
+    """`values` with NaN for each number among the `missing` marks, however it was spelt."""
+    import pandas as pd
+
+    codes = pd.to_numeric(pd.Series(missing or (), dtype=object), errors="coerce")
+    return np.where(np.isin(values, codes), np.nan, values)
 
 
 def option_hint(name: str, value: object) -> str:

@@ -70,7 +70,7 @@ def read_table(
     - Dates, booleans (True, False) and codes with leading zeros stay text.
 
     Parquet and NumPy files keep their stored types. In every format, integers beyond 2**53 stay
-    text, and an unnamed first column that only numbers the rows is left out.
+    text. In text and workbooks, an unnamed first column that only numbers the rows is left out.
 
     Args:
         path: The file. An unknown extension is read as text.

@@ -78,7 +78,10 @@ class Schema:
         x, log_slopes = np.array(mapped).transpose(1, 2, 0)
         batch = {"x": _float32(x), "log_det": log_slopes.sum(1)}
         if self.conditions:
-            batch["cond"] = self.features(values[:, [c.condition for c in self.columns]])
+            given = values[:, [c.condition for c in self.columns]]
+            allowed = [column.allows(x) for column, x in zip(self.conditions, given.T, strict=True)]
+            batch["log_det"] = np.where(np.all(allowed, 0), batch["log_det"], -np.inf)
+            batch["cond"] = self.features(given)
         return batch
 
     def features(self, given: Float[np.ndarray, "n conditions"]) -> Float[np.ndarray, "n size"]:

@@ -185,3 +185,9 @@ def test_a_mistyped_path_is_mended(read, tmp_path):
 def test_table_files_are_known_by_extension():
     assert all(map(is_table_file, ["a.CSV", "a.tsv.gz", "a.xlsx", "a.parquet", "a.npz"]))
     assert not any(map(is_table_file, ["a.png", "a.tar.gz", "folder"]))
+
+
+def test_a_missing_code_matches_by_value(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b\n1.5,2\n-999.0,-999\n3.5,4\n")
+    frame = read_table(tmp_path / "t.csv", ReadOptions(missing=["-999"]))
+    np.testing.assert_array_equal(frame, [[1.5, 2], [np.nan, np.nan], [3.5, 4]])
