@@ -18,6 +18,7 @@ def get_config() -> ConfigDict:
         checkpoint_every=5000,
         sample_every=5000,
         data={"source": "toy:banana"},
-        model={"name": "ebflow", "layers": 6},
+        # A deeper or less leaky one puts its mass far from the data, where no score is matched.
+        model={"name": "ebflow", "layers": 3, "leak": 0.6},
         optimizer={"learning_rate": 0.01},
     )
