@@ -15,7 +15,7 @@ from configs.defaults import fashion
 
 
 def get_config() -> ConfigDict:
-    config = fashion("flowback", steps=2400, learning_rate=4e-3)
+    config = fashion("flowback", steps=4000, learning_rate=4e-3)
     config.model.update(features="facebook/dinov2-small", feature_resolution=28)
     config.sample.guidance = 1.0
     return config
