@@ -1,8 +1,7 @@
 """A spline flow for any table file, with early stopping. docs/tables.md describes it.
 
 Command: flows-train --config=table --config.data.source=mine.csv --workdir=run
-Cost: about 40 s for 5,288 rows of 15 columns, on machine B of docs/performance.md.
-Score: 33.26 nats on the test rows of the Parkinsons table, the mean of three seeds.
+Cost and score: see docs/tables.md.
 """
 
 from ml_collections import ConfigDict
