@@ -16,6 +16,7 @@ from benchmarks.timing import (
     Side,
     alternate,
     matrix_product_rate,
+    resident_peak,
     training_step,
 )
 from flows.training.cost import count_flops
@@ -80,7 +81,7 @@ def peak_megabytes(name: str, checkout: Path | None) -> float:
         step = training_step(case.build(), case.data())
     else:
         # JAX is loaded here too, and must not count against the peer.
-        imports = _resident_peak()
+        imports = resident_peak()
         from benchmarks import peers
 
         step = peers.tarflow_side(case, peers.ml_tarflow(case, checkout))[TRAINING]
@@ -90,13 +91,7 @@ def peak_megabytes(name: str, checkout: Path | None) -> float:
         return device["peak_bytes_in_use"] / 1e6
     if checkout is not None and peers.DEVICE == "cuda":
         return peers.torch.cuda.max_memory_allocated() / 1e6
-    return _resident_peak() - imports
-
-
-def _resident_peak() -> float:
-    # Not getrusage, whose peak a child inherits from its parent.
-    status = Path("/proc/self/status")
-    return int(status.read_text().split("VmHWM:")[1].split()[0]) / 1e3 if status.exists() else 0
+    return resident_peak() - imports
 
 
 def main() -> None:

@@ -1,10 +1,11 @@
-"""Times several sides of one task in turn."""
+"""Measures time and memory, with the sides of one task taking turns."""
 
 import dataclasses
 import itertools
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -65,6 +66,13 @@ def matrix_product_rate() -> float:
         {"1": lambda: product(copies[0]), "all": lambda: [*map(product, copies)]}, 5
     )
     return 2 * 2048**3 * max(1 / timings["1"].median, len(copies) / timings["all"].median)
+
+
+def resident_peak() -> float:
+    """The most memory that this process has held, in MB."""
+    # Not getrusage, whose peak a child inherits from its parent.
+    status = Path("/proc/self/status")
+    return int(status.read_text().split("VmHWM:")[1].split()[0]) / 1e3 if status.exists() else 0
 
 
 def training_step(model: Flow, x: np.ndarray) -> Call:

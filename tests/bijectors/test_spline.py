@@ -57,8 +57,12 @@ def test_zero_parameters_are_the_identity(spline):
 @pytest.mark.parametrize(("std", "allowed"), [(1, 2e-3), (3, 0.05), (30, 0.05)])
 def test_float32_round_trip_holds_for_large_parameters(spline, std, allowed):
     x, raw = draw(spline, std)
-    assert np.abs(spline.forward(spline.inverse(x, raw)[0], raw)[0] - x).max() < allowed
-    assert np.abs(spline.inverse(spline.forward(x, raw)[0], raw)[0] - x).max() < allowed
+    there, back = spline.inverse(x, raw)[0], spline.forward(x, raw)[0]
+    error = np.abs(
+        np.stack([spline.forward(there, raw)[0], spline.inverse(back, raw)[0]]) - x
+    ).max()
+    print(f"{spline.boundary}, deviation {std}: {error:.2g}")
+    assert error < allowed
 
 
 @pytest.mark.slow

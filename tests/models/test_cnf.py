@@ -69,5 +69,6 @@ def test_training_reaches_the_entropy_of_the_banana_and_keeps_the_mass():
     loss = -np.mean(model.log_prob(test))
     grid = np.stack(np.meshgrid(np.linspace(-6, 24, 100), np.linspace(-10, 10, 100)), -1)
     mass = np.exp(model.log_prob(grid)).sum() * (30 / 99) * (20 / 99)
+    print(f"NLL {loss:.4f}")
     assert loss == pytest.approx(BANANA_ENTROPY, abs=0.05)
     assert mass == pytest.approx(1, abs=1e-3)

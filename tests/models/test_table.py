@@ -162,6 +162,7 @@ def test_a_tail_adaptive_flow_gets_a_light_and_a_heavy_quantile():
     flows.fit(model, frame, validation=0.1, steps=1000, batch_size=256, optimizer=optimizer)
     rows = model.sample(KEY, 400_000)
     quantiles = np.quantile([rows.x1, rows.x2 - rows.x1 / 2], 0.999, axis=1)
+    print(quantiles)
     np.testing.assert_allclose(quantiles, [stats.norm.ppf(0.999), stats.t.ppf(0.999, 2)], 0.25)
 
 
