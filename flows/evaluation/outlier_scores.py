@@ -52,9 +52,8 @@ def outliers(
             with a reference, else "likelihood".
         limit: scores only this many examples of each set, from the start.
     """
-    coded = (
-        model.bits is not None and has_picture(model) and model.likelihood_kind == DISCRETE_BOUND
-    )
+    of_images = model.bits is not None and has_picture(model)
+    coded = of_images and model.likelihood_kind.endswith(DISCRETE_BOUND)
     offered = ["likelihood", *["typicality"] * (reference is not None), *["complexity"] * coded]
     score = score or ("likelihood" if model.bits is None else offered[-1])
     check_choice("score", score, SCORES)

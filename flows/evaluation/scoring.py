@@ -74,7 +74,7 @@ def likelihood(
     else:
         result = _of_examples(model, data, limit, unconditional, score_all)
     result.update(kind=kind, dtype=precision(model), seed=seed)
-    if kind.startswith("bound"):
+    if "bound" in kind:
         result["importance_samples"] = importance_samples
         uniform = getattr(model, "dequantiser", None) is None
         result["dequantisation"] = "uniform" if uniform else "variational"

@@ -36,6 +36,8 @@ def test_the_exact_density_keeps_the_contract_and_the_estimate_is_unbiased():
     assert error.std() > 1e-3 and abs(error.mean()) < 4 * error.std() / 8
     with pytest.raises(flows.InputError, match="unbiased estimate of a bound"):
         flows.evaluation.likelihood(model, (IMAGES, LABELS), importance_samples=2)
+    assert flows.evaluation.likelihood(model, (IMAGES, LABELS))["dequantisation"] == "uniform"
+    assert flows.evaluation.outliers(model, IMAGES)["score"] == "complexity"
 
 
 @pytest.mark.slow

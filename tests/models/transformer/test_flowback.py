@@ -132,3 +132,10 @@ def test_a_state_can_meet_the_centred_features_of_the_patch_that_it_has_read(sto
     norms = np.linalg.norm(ours, axis=-1) * np.linalg.norm(theirs, axis=-1)
     expected = ((ours * theirs).sum(-1) / norms).mean(1)
     np.testing.assert_allclose(jax.jit(similarity)(model), expected, atol=1e-5)
+
+
+def test_centring_leaves_an_images_single_vector_alone(tmp_path):
+    np.save(path := tmp_path / "features.npy", single := FEATURES[:, :1, :1])
+    model = build(str(path), blocks=1, aligned_blocks=1, centre_features=True)
+    unit = single[:, 0] / np.linalg.norm(single[:, 0], axis=-1, keepdims=True)
+    np.testing.assert_allclose(model._patch_features(single), unit.repeat(4, 1), atol=1e-6)

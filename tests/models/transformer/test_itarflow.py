@@ -44,6 +44,15 @@ def test_one_step_is_tweedies_formula_at_the_models_level():
     assert np.abs(whole.log_prob(y, LABELS) - model.log_prob(y, LABELS)).min() > 1e-3
 
 
+@pytest.mark.slow
+def test_the_gradient_of_denoising_matches_finite_differences():
+    model, y = perturb(build()), np.float32(IMAGES)
+    along = np.float32(np.random.default_rng(1).normal(size=y.shape))
+    slopes = jax.jit(jax.grad(lambda y: model.denoise(y, LABELS, steps=3).sum()))(y)
+    up, down = (model.denoise(y + sign * along, LABELS, steps=3) for sign in (0.5, -0.5))
+    np.testing.assert_allclose((slopes * along).sum((1, 2, 3)), (up - down).sum((1, 2, 3)), 1e-2)
+
+
 def test_a_guided_scale_may_be_negative():
     given, null = jnp.array([[0.0], [1.0]]), jnp.array([[np.log(3.0)], [0.5]])
     x, log_slope = ScaleGuidedAffine(None).forward_guided(jnp.ones(1), given, null, 2.0, None)

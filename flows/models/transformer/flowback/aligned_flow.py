@@ -1,7 +1,6 @@
 """A flow whose hidden states are trained to resemble a frozen encoder's features."""
 
 import dataclasses
-import math
 from typing import Annotated, Any
 
 import jax
@@ -42,7 +41,8 @@ class Alignment(ArgumentGroup):
         aligned_patch: whether a hidden state meets the features of the patch that it "predicts",
             or of the one that it has just "read".
         centre_features: whether each image's mean over its patches is taken from its features.
-            What all patches share can otherwise make up most of the cosine.
+            What all patches share can otherwise make up most of the cosine. An image with a single
+            vector keeps it.
         projector_width: the width of the MLP from a hidden state to the features.
     """
 
@@ -69,8 +69,6 @@ class AlignedFlow(Flow):
         features, blocks, layer = options.features, options.aligned_blocks, options.aligned_layer
         check_choice("alignment", options.alignment, ["reverse", "forward", "detach"])
         check_choice("aligned_patch", options.aligned_patch, ["predicts", "read"])
-        if options.centre_features and math.prod(features.shape(())) == features.size:
-            raise InputError("centre_features needs features for each patch, not one an image.")
         check_positive(aligned_blocks=blocks, aligned_layer=layer)
         check_not_negative(alignment_weight=options.alignment_weight)
         if blocks > len(own := self._blocks()):
@@ -118,9 +116,11 @@ class AlignedFlow(Flow):
     def _patch_features(self, features: Array) -> Float[Array, "n tokens size"]:
         (grid,) = (one.grid for _, one in innermost_layers(self.bijector) if type(one) is Patchify)
         count, size = len(features), self.features.size
-        resized = jax.image.resize(self.features.grid(features), (count, *grid, size), "linear")
-        tokens = resized.reshape(count, -1, size)
-        return _unit(tokens - tokens.mean(1, keepdims=True) if self.centred else tokens)
+        given = self.features.grid(features)
+        tokens = jax.image.resize(given, (count, *grid, size), "linear").reshape(count, -1, size)
+        # Centring a single vector would leave only its rounding error.
+        centred = self.centred and given.shape[1:3] != (1, 1) and tokens.shape[1] > 1
+        return _unit(tokens - tokens.mean(1, keepdims=True) if centred else tokens)
 
 
 @dataclasses.dataclass(frozen=True)

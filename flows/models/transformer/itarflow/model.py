@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from flows.backend.execution import over_batch
 from flows.core.bijector import Values
-from flows.core.context import Cond, Stream, fold_keys
+from flows.core.context import Cond, Context, Stream, fold_keys
 from flows.core.dataset import Batch
 from flows.core.flow import Flow
 from flows.core.likelihood import training_cond
@@ -59,7 +59,7 @@ class NoiseLevelFlow(Flow):
         """Follows the score through `steps` evenly spaced levels down to the lowest, then to 0."""
         check_count(steps=(steps := self.denoising_steps if steps is None else steps))
         batch, batch_shape = self.checked_batch(x, cond, self.event_shape, "x")
-        return over_batch(_descend, self, batch, batch_shape, steps)
+        return over_batch(_descend, self, batch, batch_shape, Context.create(steps=steps))
 
     def _generate(self, batch: Batch, batch_shape: tuple[int, ...], options: dict[str, Any]) -> Any:
         steps = options.pop("steps", None)
@@ -71,12 +71,13 @@ class NoiseLevelFlow(Flow):
         results = super()._generate(batch, batch_shape, options)
         x, *report = results if isinstance(results, tuple) else (results,)
         flat = {"x": x.reshape(-1, *self.event_shape), "cond": batch["cond"]}
-        x = over_batch(_descend, self, flat, batch_shape, steps)
+        x = over_batch(_descend, self, flat, batch_shape, Context.create(steps=steps))
         return (x, *report) if report else x
 
 
-def _descend(model: NoiseLevelFlow, batch: Batch, steps: Any) -> Values:
-    spacing = (model.level - model.lowest) / jnp.maximum(steps - 1, 1)
+def _descend(model: NoiseLevelFlow, batch: Batch, ctx: Context) -> Values:
+    steps = ctx.option("steps")  # Only a loop of a static length can be differentiated.
+    spacing = (model.level - model.lowest) / max(steps - 1, 1)
 
     def step(index: Array, y: Values) -> Values:
         level = jnp.asarray(model.level - index * spacing, y.dtype)
