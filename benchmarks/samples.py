@@ -1,14 +1,14 @@
 """All sample models at equal training minutes: python -m benchmarks.samples FOLDER [MODEL ...].
 
 Each model's sampler is tuned on the validation images, and then judged against the training images.
-The folder gets a run, a grid and a line of figures for each model. A repeated command goes on from
-where it stopped.
+The folder gets a run, a grid and a line of figures for each model, and all grids in all.jpg. A
+repeated command goes on from where it stopped, and times the samplers again.
 """
 
 import argparse
 import functools
-import itertools
 import json
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -16,40 +16,54 @@ from typing import Any
 
 import jax
 import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.image import imread
 
 import flows
-from benchmarks.timing import alternate
-from flows.core.dataset import Dataset
+from benchmarks.timing import Call, alternate
+from flows.core.dataset import Splits
 from flows.data.splits import open_splits
 from flows.evaluation import distances
 from flows.evaluation.features import open_extractor
 from flows.plots.named_grid import named_grid
 
+Options = dict[str, Any]
+
 ALONE = ("tarflow", "starflow", "itarflow", "flowback", "simflow", "jetformer", "flow_matching")
 PRESETS = {name: f"{name}_fashion" for name in ALONE}
 # These learn from the run of tarflow, whose minutes come on top of their own.
 STUDENTS = {"biflow": "biflow_fashion", "coupled": "flow_matching_fashion"}
-PROBE_STEPS, TUNING_SAMPLES = 100, 500
-GUIDANCE, TEMPERATURES = (0.5, 1.0, 2.0, 4.0), (0.9, 1.0)
+# All models get one optimiser and schedule, so that the table compares the methods.
+SHARED = {"optimizer.name": "muon", "optimizer.decay": 0.6, "sample_every": 0, "log_every": 50}
+# The teacher's coupling is meant for sampling in a few steps.
+SAMPLERS = {"coupled": {"steps": 4}}
+FIGURES = ("frechet_distance", "precision", "recall")
+PROBE_STEPS, TUNING_SAMPLES, TIMED_BATCH = 150, 500, 64
+CHOICES = {"guidance": (0.5, 1.0, 2.0, 4.0, 8.0), "temperature": (0.9, 1.0, 1.05)}
 
 
 def train(name: str, flags: argparse.Namespace) -> Path:
     """The model's run, with as many steps as a short probe says will fill the minutes."""
-    keys = [f"--config={(PRESETS | STUDENTS)[name]}", f"--config.data.source={flags.source}"]
-    keys += ["--config.sample_every=0", f"--config.log_every={PROBE_STEPS // 2}"]
+    keys = SHARED | {"data.source": flags.source}
     if name in STUDENTS:
-        keys.append(f"--config.model.teacher={train('tarflow', flags)}")
+        keys["model.teacher"] = train("tarflow", flags)
 
     def run(folder: Path, steps: int) -> Path:
-        own = [f"--workdir={folder}", f"--config.steps={steps}"]
-        subprocess.run([sys.executable, "-m", "train", *keys, *own], check=True)
+        command = [sys.executable, "-m", "train", f"--config={(PRESETS | STUDENTS)[name]}"]
+        command += [f"--config.{key}={value}" for key, value in (keys | {"steps": steps}).items()]
+        subprocess.run([*command, f"--workdir={folder}"], check=True)
         return folder
 
     probe = run(flags.folder / "probes" / name, PROBE_STEPS)
-    records = map(json.loads, (probe / "metrics.jsonl").read_text().splitlines())
-    rate = [one["examples_per_second"] for one in records if "examples_per_second" in one][-1]
-    batch_size = json.loads((probe / "config.json").read_text())["batch_size"]
-    return run(flags.folder / name, max(1, round(60 * flags.minutes * rate / batch_size)))
+    return run(flags.folder / name, max(1, round(60 * flags.minutes / seconds_a_step(probe))))
+
+
+def seconds_a_step(run: Path) -> float:
+    """The mean over a run, without the first interval, which includes compilation."""
+    records = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    rates = [one["examples_per_second"] for one in records if "examples_per_second" in one]
+    batch_size = json.loads((run / "config.json").read_text())["batch_size"]
+    return batch_size / statistics.harmonic_mean(rates[1:] or rates)
 
 
 def draw(model: flows.Model, names: tuple[str, ...], count: int, **options: Any) -> np.ndarray:
@@ -60,44 +74,67 @@ def draw(model: flows.Model, names: tuple[str, ...], count: int, **options: Any)
     ]
 
 
-def tune(model: flows.Model, train: Dataset, validation: Dataset) -> dict[str, Any]:
-    """The sampler whose images are nearest to the validation images in the classifier's eyes."""
-    features = open_extractor("classifier", None, None, train).features
-    real = distances.moments(features(validation.take(np.arange(len(validation)))["x"]))
+def tune(model: flows.Model, data: Splits, fixed: Options) -> Options:
+    """The guidance, and then the temperature, that bring samples nearest to validation images."""
+    assert data.validation is not None
+    features = open_extractor("classifier", None, None, data.train).features
+    real = distances.moments(features(data.validation.take(np.arange(len(data.validation)))["x"]))
 
-    def distance(options: dict[str, Any]) -> float:
-        drawn = draw(model, train.info.class_names, TUNING_SAMPLES, seed=1, **options)
+    @functools.cache
+    def distance(**options: Any) -> float:
+        drawn = draw(model, data.train.info.class_names, TUNING_SAMPLES, seed=1, **options)
         return distances.frechet_distance(distances.moments(features(drawn)), real)
 
-    choices = itertools.product(GUIDANCE, TEMPERATURES)
-    denoise = model.noise.gaussian
-    return min(
-        ({"guidance": w, "temperature": t, "denoise": denoise} for w, t in choices), key=distance
-    )
+    best = {"guidance": 1.0, "temperature": 1.0, "denoise": model.noise.gaussian} | fixed
+    for key, values in CHOICES.items():
+        best = min((best | {key: value} for value in values), key=lambda one: distance(**one))
+    return best
 
 
 def measure(name: str, flags: argparse.Namespace) -> dict[str, Any]:
+    """Trains, tunes and judges one model, and writes its grid."""
     config = json.loads(((run := train(name, flags)) / "config.json").read_text())
     model, data = flows.load(run), open_splits(config["data"])
-    assert data.validation is not None
-    names, options = data.train.info.class_names, tune(model, data.train, data.validation)
+    names, options = data.train.info.class_names, tune(model, data, SAMPLERS.get(name, {}))
     grid = named_grid(draw(model, names, 6 * len(names), **options), names, data.train.info.bits)
     (flags.folder / f"{name}.png").write_bytes(grid)
 
     judge = functools.partial(flows.evaluation.quality, model, data.train, num=flags.num, **options)
-    ours = judge(features="classifier")
-    row = {"Model": name, "Steps": config["steps"]}
-    row |= {"Guidance": options["guidance"], "Temperature": options["temperature"]}
-    row |= {"Fréchet": ours["frechet_distance"], "Precision": ours["precision"]}
-    row["Recall"] = ours["recall"]
+    judged = {"Classifier": judge(features="classifier")}
     if flags.resolution:
-        dino = judge(features="dinov2", feature_resolution=flags.resolution, limit=flags.num)
-        row |= {"DINOv2: Fréchet": dino["frechet_distance"], "precision": dino["precision"]}
-        row["recall"] = dino["recall"]
-    cond = np.arange(64) % len(names)
-    cond = np.array(names, object)[cond] if model.conditioning.text else cond
-    call = functools.partial(model.sample, jax.random.key(0), 64, cond, **options)
-    return row | {"ms a sample": 1e3 * alternate({name: call}, 3)[name].median / 64}
+        judged["DINOv2"] = judge(
+            features="dinov2", feature_resolution=flags.resolution, limit=flags.num
+        )
+    figures = {space: [result[key] for key in FIGURES] for space, result in judged.items()}
+    minutes = config["steps"] * seconds_a_step(run) / 60
+    record = {"steps": config["steps"], "minutes": minutes, "classes": names}
+    return record | {"sampler": options, "figures": figures}
+
+
+def sampler(run: Path, record: dict[str, Any]) -> Call:
+    model, cond = flows.load(run), np.arange(TIMED_BATCH) % len(record["classes"])
+    cond = np.array(record["classes"], object)[cond] if model.conditioning.text else cond
+    return lambda: model.sample(jax.random.key(0), TIMED_BATCH, cond, **record["sampler"])
+
+
+def row(name: str, record: dict[str, Any], seconds: float) -> dict[str, str]:
+    cells = {"Model": name, "Steps": f"{record['steps']:,}", "Minutes": f"{record['minutes']:.1f}"}
+    cells["Guidance, temperature"] = "{guidance:g}, {temperature:g}".format(**record["sampler"])
+    for space, (distance, precision, recall) in record["figures"].items():
+        cells[f"{space}: distance"] = f"{distance:.1f}"
+        cells[f"{space}: precision, recall"] = f"{precision:.2f}, {recall:.2f}"
+    return cells | {"ms a sample": f"{1e3 * seconds / TIMED_BATCH:.1f}"}
+
+
+def write_overview(folder: Path, names: list[str]) -> None:
+    """The models' grids side by side, in one picture."""
+    rows = -(-len(names) // 3)
+    figure = Figure(figsize=(16.5, 3.9 * rows), layout="constrained")
+    for place, name in enumerate(names, 1):
+        axes = figure.add_subplot(rows, 3, place, title=name)
+        axes.imshow(imread(folder / f"{name}.png"))
+        axes.set_axis_off()
+    figure.savefig(folder / "all.jpg", pil_kwargs={"quality": 85})
 
 
 def main() -> None:
@@ -112,15 +149,17 @@ def main() -> None:
     if unknown := set(flags.models) - {*PRESETS, *STUDENTS}:
         parser.error(f"{sorted(unknown)} are not among {[*PRESETS, *STUDENTS]}")
     flows.setup()
-    rows = []
+    records = {}
     for name in flags.models:
         if not (path := flags.folder / f"{name}.json").exists():
             path.write_text(json.dumps(measure(name, flags)))
-        rows.append(json.loads(path.read_text()))
+        records[name] = json.loads(path.read_text())
+    write_overview(flags.folder, flags.models)
+    times = alternate({name: sampler(flags.folder / name, records[name]) for name in records}, 3)
+    rows = [row(name, record, times[name].median) for name, record in records.items()]
     print("| " + " | ".join(rows[0]) + " |\n" + "|---" * len(rows[0]) + "|")
-    for row in rows:
-        cells = (f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row.values())
-        print("| " + " | ".join(cells) + " |")
+    for cells in rows:
+        print("| " + " | ".join(cells.values()) + " |")
 
 
 if __name__ == "__main__":
