@@ -47,6 +47,8 @@ def train(name: str, flags: argparse.Namespace) -> Path:
     keys = SHARED | {"data.source": flags.source}
     if name in STUDENTS:
         keys["model.teacher"] = train("tarflow", flags)
+    if name == "flowback":
+        keys["model.feature_resolution"] = flags.aligned
 
     def run(folder: Path, steps: int) -> Path:
         command = [sys.executable, "-m", "train", f"--config={(PRESETS | STUDENTS)[name]}"]
@@ -145,6 +147,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=10.0, help="of steps, for each model")
     parser.add_argument("--num", type=int, default=2000, help="samples to judge")
     parser.add_argument("--resolution", type=int, default=98, help="of DINOv2; 0 leaves it out")
+    parser.add_argument("--aligned", type=int, default=98, help="resolution of FlowBack's features")
     flags = parser.parse_args()
     if unknown := set(flags.models) - {*PRESETS, *STUDENTS}:
         parser.error(f"{sorted(unknown)} are not among {[*PRESETS, *STUDENTS]}")

@@ -1,6 +1,6 @@
-"""tarflow_fashion, aligned with DINOv2's features of the images at their own 28 pixels.
+"""tarflow_fashion, aligned with DINOv2's features of the images enlarged to 98 pixels.
 
-It needs the extra `pretrained`, and downloads DINOv2.
+It needs the extra `pretrained`, downloads DINOv2, and keeps 4.6 GB of features in the cache.
 
 Data: Debian's package dataset-fashion-mnist. Cost and score: docs/results.md.
 
@@ -14,6 +14,7 @@ from configs.defaults import fashion
 
 def get_config() -> ConfigDict:
     config = fashion("flowback", steps=4000, learning_rate=4e-3)
-    config.model.update(features="facebook/dinov2-small", feature_resolution=28)
+    config.model.update(features="facebook/dinov2-small", feature_resolution=98)
+    config.model.update(centre_features=True, alignment_weight=1.0)
     config.sample.guidance = 1.0
     return config

@@ -13,6 +13,11 @@ _MUON = ("optimizer.name", "optimizer.decay")
 # These keys of each preset have had other values in a release.
 CHANGED = {
     "biflow_fashion": (*_MUON, "model.early_features", "model.exact_blocks", "model.expansion"),
+    "flowback_fashion": (
+        "model.alignment_weight",
+        "model.centre_features",
+        "model.feature_resolution",
+    ),
     "jetformer_fashion": (*_MUON, "model.curriculum", "model.latent_noise", "model.noise_std"),
     "simflow_fashion": (*_MUON, "model.perceptual_weight"),
     "jet_imagenet64": ("data.source",),
