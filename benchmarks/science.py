@@ -24,6 +24,7 @@ from jaxtyping import Array, Float
 import flows
 from eval.main import main as evaluate
 from flows.aliases import Json
+from flows.core.target import open_target
 from flows.data.points import open_points
 from flows.training.optimizer import adamw
 from flows.training.trainer import Settings, Trainer
@@ -37,7 +38,9 @@ class Runs:
 
     def train(self, preset: str, *changes: str) -> Path:
         """The folder of a finished run of `preset`, with these KEY=VALUE changes."""
-        names = [change for change in changes if not change.startswith("data.source")]
+        names = [
+            change for change in changes if not change.startswith(("data.source", "target.pdb"))
+        ]
         run = self.folder / "-".join([preset, *names])
         flags = [f"--config={preset}", f"--workdir={run}", *(f"--config.{c}" for c in changes)]
         if train(flags):
@@ -90,6 +93,39 @@ def rigid(runs: Runs) -> Json:
     several = ["target.bodies=4", "target.positions=True", "model.blocks=4", "steps=600"]
     found = {"one": runs.train("rigid_rotation"), "four": runs.train("rigid_rotation", *several)}
     return {name: report("reweight", run, "--num=50000") for name, run in found.items()}
+
+
+def tetrahedron(runs: Runs) -> Json:
+    """log Z, and each mode's share of the flow's samples over its share of exact ones."""
+    run, target = runs.train("rigid_tetrahedron"), flows.targets.tetrahedron()
+    drawn = flows.load(run).sample(jax.random.key(0), 20_000)
+    exact = target.examples(jax.random.key(1), 20_000)
+    slope = jax.vmap(jax.grad(target.observables["energy"]))
+
+    def descend(x: Array, _: None) -> tuple[Array, None]:
+        x = x - 0.004 * slope(x)
+        return x.at[..., 3:].divide(jnp.linalg.norm(x[..., 3:], axis=-1, keepdims=True)), None
+
+    minima = np.asarray(jax.lax.scan(descend, jnp.vstack([drawn, exact]), length=1500)[0][:, 0, 3:])
+    modes, count = np.full(len(minima), -1), 0
+    while (modes < 0).any():
+        modes[np.abs(minima @ minima[modes.argmin()]) > 0.99] = count
+        count += 1
+    ours, theirs = (np.bincount(half, minlength=count) for half in np.split(modes, 2))
+    # A point that has stopped on a saddle is no mode.
+    ratios = (ours / np.maximum(theirs, 1))[theirs >= 20]
+    found = {"modes": len(ratios), "share_ratios": [ratios.min(), ratios.max()]}
+    return report("reweight", run, "--num=20000") | found
+
+
+def cluster(runs: Runs, preset: str, count: int) -> Json:
+    """The flow's estimates, and the mean energy of new chains five times as long as its data's."""
+    run = runs.train(preset)
+    options = json.loads((run / "config.json").read_text())["target"]
+    target = open_target(options | {"sweeps": 5 * options["sweeps"]})
+    energies = jax.vmap(target.observables["energy"])(target.examples(jax.random.key(1), 10_000))
+    found = report("reweight", run, f"--num={count}", "--no_check")
+    return found | {"monte_carlo": [energies.mean(), energies.std() / np.sqrt(len(energies))]}
 
 
 def liquid(runs: Runs, preset: str, count: int) -> Json:
@@ -183,6 +219,9 @@ CASES: dict[str, Callable[[Runs], Json]] = {
     "many_well": many_well,
     "smooth": smooth,
     "rigid": rigid,
+    "tetrahedron": tetrahedron,
+    "double_well": functools.partial(cluster, preset="double_well", count=10_000),
+    "lennard_jones_13": functools.partial(cluster, preset="lennard_jones_13", count=5000),
     "liquid_pair": functools.partial(liquid, preset="liquid_pair", count=20_000),
     "liquid_ternary": functools.partial(liquid, preset="liquid_ternary", count=2000),
     "diffusion": diffusion,

@@ -111,3 +111,73 @@ def liquid_ternary() -> Config:
     model = {"name": "liquid"}
     config = _on_target(model, {"name": "ternary_liquid"}, steps=300, learning_rate=3e-4)
     return merged(config, batch_size=16, data={"source": "target:2000"})
+
+
+def _from_samples(config: Config, source: str | None) -> Config:
+    every = {"eval_every": 1000, "checkpoint_every": 1000, "sample_every": 0}
+    return merged(config, data={"source": source}, optimizer={"name": "muon"}, **every)
+
+
+def alanine() -> Config:
+    """A Boltzmann generator of alanine dipeptide: a smooth flow on internal coordinates.
+
+    Data: a trajectory. For another molecule, set target.pdb. Cost and score:
+    docs/results-physics.md.
+
+        flows-simulate --pdb=alanine_dipeptide --out=reference
+        flows-train --config=alanine --config.data.source=reference --workdir=run
+        flows-eval molecule --workdir=run --out=ramachandran.png
+    """
+    model, target = {"name": "smooth_molecule"}, {"name": "molecule"}
+    config = _on_target(model, target, steps=6000, learning_rate=4e-3)
+    return merged(_from_samples(config, None), batch_size=128)
+
+
+def alanine_tarflow() -> Config:
+    """TarFlow on the Cartesian coordinates of alanine dipeptide. It needs long training.
+
+    Data: as for `alanine`. Cost and score: docs/results-physics.md.
+
+        flows-train --config=alanine_tarflow --config.data.source=reference --workdir=run
+    """
+    model, target = {"name": "tarflow_molecule"}, {"name": "molecule"}
+    config = _on_target(model, target, steps=6000, learning_rate=4e-3)
+    return merged(_from_samples(config, None), batch_size=64)
+
+
+def double_well() -> Config:
+    """A flow with the symmetries of four particles in double wells. Monte Carlo makes the data.
+
+    Cost and score: docs/results-physics.md.
+
+        flows-train --config=double_well --workdir=run
+        flows-eval reweight --workdir=run --no_check
+    """
+    target = {"name": "double_well_cluster"}
+    config = _on_target({"name": "cluster"}, target, steps=10_000, learning_rate=5e-3)
+    return merged(_from_samples(config, "target:50000"), objective={"name": "flow_matching"})
+
+
+def lennard_jones_13() -> Config:
+    """The same flow for the Lennard-Jones cluster of 13 particles. Monte Carlo makes the data.
+
+    Cost and score: docs/results-physics.md.
+
+        flows-train --config=lennard_jones_13 --workdir=run
+        flows-eval reweight --workdir=run --no_check
+    """
+    target = {"name": "lennard_jones_cluster", "depth": 2.0}
+    return merged(double_well(), target=target, steps=20_000, batch_size=64)
+
+
+def rigid_tetrahedron() -> Config:
+    """A rigid-body flow for a tetrahedral molecule in a field, trained on its exact samples.
+
+    Cost and score: docs/results-physics.md.
+
+        flows-train --config=rigid_tetrahedron --workdir=run
+        flows-eval reweight --workdir=run
+    """
+    model = {"name": "rigid", "blocks": 6}
+    config = _on_target(model, {"name": "tetrahedron"}, steps=4000, learning_rate=5e-3)
+    return merged(_from_samples(config, "target:100000"), objective={"name": "maximum_likelihood"})

@@ -10,6 +10,7 @@ from flows_commands import common
 BUILT_IN = (
     *("likelihood", "sample", "quality", "classify", "caption", "reweight", "fairness"),
     *("outliers", "inpaint", "interpolate", "compare", "impute", "statistics", "forecast"),
+    "molecule",
 )
 SPLITS = ("train", "validation", "test")
 # These arguments of the library have flags of other names.
@@ -49,6 +50,7 @@ def make_parser(own_task: str | None = None) -> argparse.ArgumentParser:
     impute = task("impute", "fill the empty cells of a table")
     interpolate = task("interpolate", "move between examples in the latent space")
     forecast = task("forecast", "continue sequences: samples, quantiles, CRPS and a chart")
+    molecule = task("molecule", "a Boltzmann generator's weights, free energies and distances")
     purpose = "show runs side by side, with means over seeds, kept results and costs"
     compare = tasks.add_parser("compare", help=purpose, description=purpose, allow_abbrev=False)
     purpose = "store the statistics of real images, as a --reference for quality"
@@ -114,7 +116,8 @@ def make_parser(own_task: str | None = None) -> argparse.ArgumentParser:
     )
     sample.add_argument("--split", choices=SPLITS, help="of the run's pairs")
     sample.add_argument("--limit", type=int, metavar="N", help="only N evenly spaced inputs")
-    kinds = "a .png, .npz, .csv, .tsv, .xlsx or .parquet, or a folder for one PNG a sample"
+    kinds = "a .png, .npz, .csv, .tsv, .xlsx or .parquet, a folder for one PNG a sample, or a"
+    kinds += " molecule's .dcd, .xtc, .trr, .nc or .pdb"
     sample.add_argument("--out", required=True, help=kinds)
     turns = "a class's number or name; several take turns, and by default all do"
     sample.add_argument("--label", action="append", help=turns)
@@ -123,6 +126,7 @@ def make_parser(own_task: str | None = None) -> argparse.ArgumentParser:
 
     _add_quality_flags(quality, statistics)
     _add_forecast_flags(forecast)
+    _add_molecule_flags(molecule)
 
     outliers.add_argument("--other", metavar="SOURCE", help="known outliers, for the AUROC")
     scores = ["likelihood", "typicality", "complexity", "surprise"]
@@ -224,6 +228,15 @@ def _add_forecast_flags(forecast: argparse.ArgumentParser) -> None:
     add("--temperature", type=float, help="scales the base's samples; 1 is none")
     add("--guidance", type=float, help="the guidance weight; 0 is none")
     add("--denoise", **common.SWITCH, help="remove the model's Gaussian noise")
+
+
+def _add_molecule_flags(molecule: argparse.ArgumentParser) -> None:
+    add = molecule.add_argument
+    add("--num", type=int, default=20_000, metavar="N", help="samples to draw")
+    add("--data", metavar="SOURCE", help="the reference trajectory; by default the run's, whole")
+    add("--no_reference", action="store_true", help="compare with no trajectory")
+    kinds = "a Ramachandran plot as .png, .pdf or .svg, or an .npz of samples; may be repeated"
+    add("--out", action="append", metavar="FILE", help=kinds)
 
 
 def _list(read: Callable[[str], object]) -> Callable[[str], list[object]]:

@@ -18,6 +18,7 @@ from flows.errors import InputError
 from flows.evaluation.examples import num_classes, read_inputs
 from flows.evaluation.sampling import SamplerOptions
 from flows.evaluation.tasks import TASKS
+from flows.molecules import trajectories
 from flows.plots.arrays import pairs_picture
 from flows.plots.named_grid import named_grid
 from flows.plots.pictures import has_picture, picture
@@ -27,6 +28,7 @@ from flows_commands import values
 from . import uses
 from .forecasts import forecast
 from .loaded_run import Command, Flags, LoadedRun, data_changes
+from .molecules import molecule, sample_frames
 from .writers import TABLES, check_output, write
 
 
@@ -66,7 +68,7 @@ def run_task(name: str, run: LoadedRun, flags: Flags) -> Json:
     options = {key: value for key, value in flags.items() if key in known}
     usual = functools.partial(uses.run_use if name in uses.SUFFIXES else _on_data, name)
     commands: dict[str, Command] = {"sample": _sample, "reweight": _reweight, "fairness": _fairness}
-    commands["forecast"] = forecast
+    commands |= {"forecast": forecast, "molecule": molecule}
     return (run.own_command(name) or commands.get(name, usual))(run, flags, options)
 
 
@@ -107,6 +109,8 @@ def _fairness(run: LoadedRun, flags: Flags, options: Flags) -> Json:
 def _sample(run: LoadedRun, flags: Flags, options: Flags) -> Json:
     if run.model.takes_array and not flags["unconditional"]:
         return _sample_given(run, flags, options)
+    if Path(flags["out"]).suffix.lower() in trajectories.SUFFIXES:
+        return sample_frames(run, flags, options)
     out, pictures = (
         Path(options.pop("out")).expanduser(),
         [".png"] if has_picture(run.model) else [],

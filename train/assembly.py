@@ -19,6 +19,7 @@ from flows.data.images.degradations import Degradation
 from flows.data.images.folder_structure import some
 from flows.data.images.pairs import Paired
 from flows.errors import InputError
+from flows.molecules import Molecule
 from flows.objectives import Objective, reverse_kl
 from flows.storage import hub
 from flows.storage.runs import RUN, configured_target, flatten, read_run
@@ -33,6 +34,11 @@ def open_data(config: Config, schema: Json | None = None) -> tuple[Splits | None
     """The splits, which a run on a target may do without, and what an example is."""
     target = configured_target(config)
     if target is not None and not config["data"]["source"]:
+        if isinstance(target, Molecule):
+            raise InputError(
+                "A molecule's flow learns from a trajectory. Make one with flows-simulate, and "
+                "give its folder as --config.data.source."
+            )
         return None, DataInfo("vector", target.shape)
     source = splits.open_splits(config["data"], target, schema)
     return source, source.train.info

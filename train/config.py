@@ -16,7 +16,7 @@ from flows.core import builders
 from flows.core.dataset import Dataset
 from flows.core.objective import OBJECTIVES
 from flows.core.schedule import interval_for, steps_for
-from flows.core.target import TARGETS
+from flows.core.target import TARGETS, completed
 from flows.data import splits
 from flows.errors import InputError, check_positive, suggest
 from flows.storage.arrays import checkpoint_steps
@@ -94,6 +94,7 @@ def load_config(
     if nested["reinit"] and nested["init_from"] is None:
         raise InputError("reinit names arrays that are not loaded, so it needs init_from.")
     nested["init_from"] = _absolute(nested["init_from"])
+    nested["target"] = completed(nested["target"])
     return nested | {"data": splits.with_absolute_paths(nested["data"])}
 
 

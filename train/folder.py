@@ -205,10 +205,13 @@ def _changes(folder: epath.Path, config: Config) -> dict[str, str]:
         added = {k: v for k, v in default_values(new["model.name"]).items() if k not in old}
         old |= json.loads(json.dumps(added, default=str))
     return {
-        key: f"{key} was {old[key]} and is now {new[key]}"
-        for key in new
-        if key in old and old[key] != new[key]
+        key: _change(key, old[key], new[key]) for key in new if key in old and old[key] != new[key]
     }
+
+
+def _change(key: str, old: object, new: object) -> str:
+    is_file_content = "\\n" in repr([old, new])
+    return f"{key} has changed" if is_file_content else f"{key} was {old} and is now {new}"
 
 
 def _may_change(key: str) -> bool:

@@ -14,6 +14,7 @@ from flows.bijectors.dequantiser import Dequantiser
 from flows.bijectors.discretised import DiscretisedAutoregressive
 from flows.bijectors.earlier_columns import EarlierColumns
 from flows.bijectors.factor_out import FactorOut
+from flows.bijectors.internal_coordinates import InternalCoordinates
 from flows.bijectors.linear import LULinear, Permute
 from flows.bijectors.maps import Additive, Affine, Map, SoftplusAffine, register_map
 from flows.bijectors.masked_autoregressive import MaskedAutoregressive
@@ -55,6 +56,7 @@ __all__ = [
     "EarlierColumns",
     "FInCConvolution",
     "FactorOut",
+    "InternalCoordinates",
     "Inverse",
     "Jacobi",
     "LULinear",

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 
+import einops
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from flows.aliases import Option
+from flows.bijectors.maps import Map
 from flows.bijectors.spline import Spline
 from flows.core.bijector import Bijector, Mapped, Values, sum_per_example
 from flows.core.chain import Chain, Stack
@@ -19,6 +21,21 @@ from flows.variables import Constant
 CIRCLE = Spline(12, (0.0, 1.0), "periodic")
 
 
+def waves_of(turns: Float[Array, "n angles"], harmonics: int) -> Float[Array, "n waves"]:
+    """The sines and cosines of the angles' first multiples. The angle's index varies fastest."""
+    radians = [2 * math.pi * multiple * turns for multiple in range(1, harmonics + 1)]
+    return jnp.hstack([wave(one) for one in radians for wave in (jnp.sin, jnp.cos)])
+
+
+def coupling_patterns(count: int, layers: int) -> list[Sequence[bool]]:
+    """Which of `count` angles each layer changes."""
+    # Successive pairs of layers split by successive bits of an index, which parts every pair.
+    bits, indices = (count - 1).bit_length(), np.arange(count)
+    if not bits:
+        return [[True]] * layers
+    return [((indices >> (i // 2 % bits)) % 2 == i % 2).tolist() for i in range(layers)]
+
+
 class CircleCoupling(Bijector):
     """Turns and bends some angles, given the other values (Rezende et al. 2020, arXiv:2002.02428).
 
@@ -27,29 +44,46 @@ class CircleCoupling(Bijector):
 
     Args:
         changed: for each angle, whether this layer changes it.
+        circle: the periodic map of the interval from 0 to 1.
+        harmonics: of how many multiples of each angle the network sees the sine and cosine.
+        turning: whether the layer also turns the angles. That is not smooth everywhere.
         net: options of the `MLP`.
     """
 
-    def __init__(self, reals: int, changed: Sequence[bool], **net: Option):
-        self.reals, count = reals, len(changed)
+    def __init__(
+        self,
+        reals: int,
+        changed: Sequence[bool],
+        *,
+        circle: Map = CIRCLE,
+        harmonics: int = 1,
+        turning: bool = True,
+        **net: Option,
+    ):
+        self.reals, self.circle, self.harmonics, self.turning = reals, circle, harmonics, turning
         # As a variable, every pattern has one structure, so that a Stack can scan over them.
         self.changed = Constant(jnp.asarray(changed))
-        self.net = MLP(reals + 2 * count, (CIRCLE.num_params + 2) * count, activation="silu", **net)
+        outputs = (circle.num_params + 2 * turning) * len(changed)
+        self.net = MLP(reals + 2 * harmonics * len(changed), outputs, activation="silu", **net)
 
     def forward_and_log_det(self, z: Values, cond: Cond = None, ctx: Ctx = None) -> Mapped:
         shift, raw = self._parameters(z, cond)
-        turns, log_slope = CIRCLE.forward(z[:, self.reals :], raw)
+        turns, log_slope = self.circle.forward(z[:, self.reals :], raw)
         return self._joined(z, turns + shift, log_slope)
 
     def inverse_and_log_det(self, x: Values, cond: Cond = None, ctx: Ctx = None) -> Mapped:
         shift, raw = self._parameters(x, cond)
-        return self._joined(x, *CIRCLE.inverse(x[:, self.reals :] - shift, raw))
+        return self._joined(x, *self.circle.inverse(x[:, self.reals :] - shift, raw))
 
     def _parameters(self, x: Values, cond: Cond) -> tuple[Values, Float[Array, "params n angles"]]:
-        radians = 2 * math.pi * x[:, self.reals :]
-        waves = [jnp.where(self.changed[...], 0, wave(radians)) for wave in (jnp.sin, jnp.cos)]
-        outputs = self.net(jnp.concatenate([x[:, : self.reals], *waves], 1), cond)
-        raw = outputs.reshape(len(x), CIRCLE.num_params + 2, radians.shape[1]).swapaxes(0, 1)
+        turns, hidden = x[:, self.reals :], jnp.tile(self.changed[...], 2 * self.harmonics)
+        waves = jnp.where(hidden, 0, waves_of(turns, self.harmonics))
+        outputs = self.net(jnp.hstack([x[:, : self.reals], waves]), cond)
+        raw = einops.rearrange(
+            outputs, "n (params angles) -> params n angles", angles=turns.shape[1]
+        )
+        if not self.turning:
+            return jnp.zeros_like(turns), raw
         # The direction of a vector can go round the circle as the inputs do, and a number cannot.
         return jnp.arctan2(raw[0], 1 + raw[1]) / (2 * math.pi), raw[2:]
 
@@ -85,11 +119,8 @@ class Angles(Bijector):
         self.reals = tuple(column for column in range(size) if column not in periodic)
         self.periodic, self.logistic = tuple(periodic), logistic
         self.front, self.inner = Chain(front), Chain(inner)
-        # Successive pairs of layers split by successive bits of an index, which parts every pair.
-        bits, indices = (len(periodic) - 1).bit_length(), np.arange(len(periodic))
-        patterns = [[True]] * 3
-        if bits:
-            patterns = [(indices >> (i // 2 % bits)) % 2 == i % 2 for i in range(max(6, 2 * bits))]
+        bits = (len(periodic) - 1).bit_length()
+        patterns = coupling_patterns(len(periodic), max(6, 2 * bits) if bits else 3)
         self.circles = Stack(
             (CircleCoupling(len(self.reals), p, **net) for p in patterns), scan=True
         )

@@ -5,7 +5,7 @@ import functools
 import inspect
 import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import ParamSpec
+from typing import ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ from flows.core.registry import Registry
 from flows.errors import InputError
 
 P = ParamSpec("P")
+T = TypeVar("T", bound="Target")
 LogDensity = Callable[[Float[Array, "*event"]], Float[Array, ""]]
 
 TARGETS = Registry("target")
@@ -67,10 +68,13 @@ class Target:
         return (self._factory, self.recipe) == (other._factory, other.recipe)
 
 
-def register(factory: Callable[P, Target]) -> Callable[P, Target]:
+def register(
+    factory: Callable[P, T], *, complete: Callable[[Json], Json] | None = None
+) -> Callable[P, T]:
     """Makes a function that returns a `Target` known to configs, under its name.
 
-    Its arguments, which JSON must be able to hold, become keys of `config.target`.
+    Its arguments, which JSON must be able to hold, become keys of `config.target`. If they name
+    files, `complete` may replace those by their content, which runs and models then store.
 
     >>> @flows.targets.register
     ... def bowl(size: int = 2):
@@ -81,17 +85,26 @@ def register(factory: Callable[P, Target]) -> Callable[P, Target]:
     name, signature = factory.__name__, inspect.signature(factory)
 
     @functools.wraps(factory)
-    def make_and_record(*args: P.args, **kwargs: P.kwargs) -> Target:
+    def make_and_record(*args: P.args, **kwargs: P.kwargs) -> T:
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        if not isinstance(target := factory(*args, **kwargs), Target):
+        if complete:
+            bound.arguments.update(complete(dict(bound.arguments)))
+        if not isinstance(target := factory(*bound.args, **bound.kwargs), Target):
             raise InputError(f"{name} must return a flows.targets.Target(log_density, shape).")
         recipe = json.dumps({"name": name, **bound.arguments})
         target = dataclasses.replace(target, shape=tuple(target.shape))
         vars(target).update(recipe=recipe, _factory=factory)
         return target
 
+    vars(make_and_record)["complete"] = complete
     return TARGETS.add(name, make_and_record)
+
+
+def completed(section: Json) -> Json:
+    """A config's `target`, with the content of the files that it names."""
+    complete = section["name"] and TARGETS[section["name"]].complete
+    return complete(section) if complete else section
 
 
 def open_target(value: Target | str | Json) -> Target:

@@ -5,6 +5,7 @@ from flows.evaluation.estimates import reweight
 from flows.evaluation.forecasting import forecast
 from flows.evaluation.inpainting import inpaint
 from flows.evaluation.interpolation import interpolate
+from flows.evaluation.molecule_figures import molecule
 from flows.evaluation.outlier_scores import outliers
 from flows.evaluation.prediction import caption, classify
 from flows.evaluation.sample_quality import quality
@@ -27,6 +28,7 @@ __all__ = [
     "interpolate",
     "likelihood",
     "log_probs",
+    "molecule",
     "outliers",
     "quality",
     "quality_of_samples",

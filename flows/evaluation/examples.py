@@ -47,6 +47,7 @@ from flows.data.tables.options import ReadOptions
 from flows.errors import InputError, check_positive
 from flows.evaluation.tasks import HasOwnTasks
 from flows.models.transformer.sequence.model import SequenceFlow
+from flows.molecules import Molecule
 
 # An array, a pair (x, cond), a source such as a path, a Dataset, or a table model's DataFrame.
 Data = Any
@@ -104,6 +105,8 @@ def read_source(
     """
     if isinstance(model, SequenceFlow):
         return _read_sequences(model, source, data_config)
+    if isinstance(target, Molecule):
+        return open_points(target, source, seed=1)
     shape, classes = model.event_shape, 0 if class_names is None else num_classes(model)
     # A run of three axes has read its data as images, even if its model has no bit depth.
     takes_images = model.bits is not None or (len(shape) == 3 and data_config.get("source"))

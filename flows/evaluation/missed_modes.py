@@ -19,6 +19,7 @@ from flows.core.target import LogDensity, as_target, confined, log_densities, sc
 from flows.errors import RunError
 from flows.evaluation import annealing
 from flows.evaluation.reweighting import ModeCheck, Reweighted, weigh
+from flows.molecules import Molecule
 from flows.sampling.broad import broad_start
 from flows.sampling.latent import LatentSpace, box_of_flow, limits_of
 from flows.sampling.outskirts import search_outskirts
@@ -68,6 +69,9 @@ def with_check(result: Reweighted, found: ModeCheck) -> Reweighted:
 def _check(
     model: Model, log_density: LogDensity, key: Key[Array, ""], result: Reweighted, cond: Cond
 ) -> ModeCheck:
+    if isinstance(log_density, Molecule):
+        reason = "No broad start reaches a molecule. Compare with replica exchange instead."
+        return ModeCheck("not run", reason)
     limits = limits_of(model) if isinstance(model, Flow) else None
     if limits is None and model.space != spaces.REAL:
         return ModeCheck("not run", f"There is no broad start for this model of {model.space}.")

@@ -7,7 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 import optax
+from flax import nnx
 
+from flows.bijectors import MaskedAutoregressive, Spline
 from flows.core.dataset import Batch, DataInfo, Dataset, Indices, Seeds
 from flows.data.batches import hold_out, ordered_batches
 from flows.errors import InputError
@@ -25,6 +27,11 @@ BATCH_SIZE, LEARNING_RATE = 256, 1.5e-2
 WEIGHT_DECAY, USUAL_SIMULATIONS = 0.1, 10_000
 # By default, training passes over the simulations this many times.
 EPOCHS = 80
+# Splines that narrow a density leave a trace of its mass over their whole range, which multiplies
+# its deviation. They wait for this share of the steps, so that the affine layer does the narrowing.
+SPLINES_WAIT = 0.3
+# Training ends after this many validations without progress, beyond those of that wait.
+PATIENCE = 10
 
 
 class Pairs(Dataset):
@@ -76,19 +83,39 @@ def train_on_pairs(
         model.set_offsets(offsets)
     check_arrays(model.centred(), *pairs.centred(sample))
     steps = max(1000, EPOCHS * len(pairs) // BATCH_SIZE) if steps is None else steps
+    decay = WEIGHT_DECAY * min(1, USUAL_SIMULATIONS / len(pairs))
+    eval_every, wait = max(10, len(pairs) // BATCH_SIZE), int(SPLINES_WAIT * steps)
+    held = _held(_splines(model.centred()), wait)
     fit(
         model.centred(),
         train,
         steps=steps,
         batch_size=BATCH_SIZE,
-        optimizer=_optimizer(steps, WEIGHT_DECAY * min(1, USUAL_SIMULATIONS / len(pairs))),
+        optimizer=optax.chain(held, _optimizer(steps, decay), held),
         validation=held_out,
-        eval_every=max(10, len(pairs) // BATCH_SIZE),
-        patience=20,
+        eval_every=eval_every,
+        patience=PATIENCE + wait // eval_every,
         seed=seed,
         progress=progress,
     )
     return rng.permutation(held_out.rows)
+
+
+def _splines(model: SimulatorFlow) -> tuple[str, ...]:
+    """How the names of the spline layers' arrays begin."""
+    return tuple(
+        "/".join(map(str, path)) + "/"
+        for path, part in nnx.iter_modules(model)
+        if isinstance(part, MaskedAutoregressive) and isinstance(part.elementwise, Spline)
+    )
+
+
+def _held(prefixes: tuple[str, ...], steps: int) -> optax.GradientTransformation:
+    """Sets the updates of some arrays to zero for the first `steps`."""
+    return optax.masked(
+        optax.scale_by_schedule(lambda step: step >= steps),
+        lambda weights: {name: name.startswith(prefixes) for name in weights},
+    )
 
 
 def _optimizer(steps: int, decay: float) -> optax.GradientTransformation:

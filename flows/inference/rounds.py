@@ -19,7 +19,7 @@ from flows.inference.posterior_training import fit_posterior
 from flows.inference.simulations import Observations
 from flows.inference.simulator import Function, Outputs, Simulator
 from flows.inference.starts import Prior
-from flows.inference.truncation import STRAYS, Region, draw_truncated, without_strays
+from flows.inference.truncation import Region, draw_truncated
 from flows.inference.workers import BATCH_SIZE
 from flows.models.building import BoundsPair
 from flows.models.simulation.embedding import Network
@@ -53,10 +53,9 @@ class Rounds:
     periods: dict[int, float]
 
     def draws(self, key: ArrayLike, n: int = 10_000) -> Draws:
-        """Samples of the posterior, with the prior's names and without the flow's far strays."""
-        x = np.asarray(self.model.sample(key, n + n // STRAYS, self.observed), np.float64)
-        log_prob = np.asarray(self.model.log_prob(x, self.observed), np.float64)
-        return Draws(without_strays(x, log_prob)[:n], self.names, periods=self.periods)
+        """Samples of the posterior, with the prior's names."""
+        x = np.asarray(self.model.sample(key, n, self.observed), np.float64)
+        return Draws(x, self.names, periods=self.periods)
 
 
 def fit_rounds(

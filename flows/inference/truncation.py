@@ -20,8 +20,6 @@ BATCH_SIZE, MAX_BATCHES = 2**15, 256
 THRESHOLD_BATCHES = 4
 # The candidates are worth this many times the points that are chosen from them.
 SURPLUS = 4
-# At most one sample in this many is taken for a stray.
-STRAYS = 200
 
 
 class Region:
@@ -41,17 +39,6 @@ class Region:
         )
         batches = (self.posterior.draw(rng, BATCH_SIZE) for _ in range(THRESHOLD_BATCHES))
         self.threshold = np.quantile([self.posterior.log_prob(x) for x in batches], LEFT_OUT)
-
-
-def without_strays(x: Points, log_prob: Values) -> Points:
-    """The samples, less the few whose density is lower than any of a normal sample would be.
-
-    A flow leaves a trace of its mass all over the prior. That hardly changes a quantile, but it
-    can multiply a narrow posterior's deviation.
-    """
-    gap = (scipy.stats.chi2.isf(LEFT_OUT, x.shape[1]) - scipy.stats.chi2.median(x.shape[1])) / 2
-    lowest = np.sort(log_prob)[len(x) // (STRAYS + 1)]
-    return x[log_prob >= min(lowest, np.median(log_prob) - gap)]
 
 
 class Truncated(NamedTuple):

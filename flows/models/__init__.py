@@ -18,8 +18,10 @@ from flows.models.options import (
     MapChoice,
     TransformerSize,
 )
+from flows.models.physics.cluster import cluster
 from flows.models.physics.dgfs import dgfs
 from flows.models.physics.liquid import liquid
+from flows.models.physics.molecule import smooth_molecule, tarflow_molecule
 from flows.models.physics.rigid import rigid
 from flows.models.physics.smooth import smooth
 from flows.models.physics.sphere import sphere
@@ -54,6 +56,7 @@ __all__ += ["flow_matching", "itarflow", "ntm", "pixel_autoregressive", "pixel_f
 __all__ += ["autoencoder", "cinc", "finc", "glow", "nanoflow", "realnvp"]
 __all__ += ["cnf", "dgfs", "ebflow", "fair", "liquid", "maf", "nsf", "rigid", "smooth", "table"]
 __all__ += ["column_tarflow", "likelihood", "posterior", "sampler", "sequence", "sphere"]
+__all__ += ["cluster", "smooth_molecule", "tarflow_molecule"]
 # These are for writing a builder.
 __all__ += ["ArgumentGroup", "Execution", "ImageInput", "Labels", "MapChoice", "TransformerSize"]
 __all__ += ["Conditions", "image_flow", "only", "vector_flow", "without"]

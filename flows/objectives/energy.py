@@ -1,17 +1,19 @@
 """Training a flow on an unnormalised density."""
 
 import dataclasses
+import functools
 import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Key
 
 from flows.aliases import PyTree
 from flows.core import spaces
 from flows.core.capabilities import HasLayers, require
 from flows.core.context import Context, Stream, fold_keys
-from flows.core.dataset import Batch
+from flows.core.dataset import Batch, Dataset, WithExtraArrays
 from flows.core.flow import Flow
 from flows.core.likelihood import maximum_likelihood
 from flows.core.objective import (
@@ -30,6 +32,8 @@ from flows.nets.attention_choice import attention_backend
 
 # Cooling starts at this multiple of the target's log-density.
 FIRST_SHARPNESS = 0.1
+# The forces of this many examples are computed at a time.
+_BATCH_SIZE = 1024
 
 
 @register
@@ -100,6 +104,15 @@ class _ReverseKL(Objective):
     def evaluate(self, model: Flow, batch: Batch, keys: Key[Array, " n"]) -> Losses:
         return self._losses(model, batch, keys, jnp.ones(()), training=False)
 
+    def annotate(self, dataset: Dataset, training: bool) -> Dataset:
+        """Adds the target's forces, which may cost more than a step and never change."""
+        if not self.force_weight or dataset.variants != 1:
+            return dataset
+        at = jax.jit(functools.partial(scores, self.log_density))
+        pieces = np.split(np.arange(len(dataset)), range(_BATCH_SIZE, len(dataset), _BATCH_SIZE))
+        forces = [np.asarray(at(dataset.take(rows)["x"] * 1.0)) for rows in pieces]
+        return WithExtraArrays(dataset, {"force": np.concatenate(forces)})
+
     def _losses(
         self, model: Flow, batch: Batch, keys: Key[Array, " n"], progress: Array, training: bool
     ) -> Losses:
@@ -127,7 +140,7 @@ class _ReverseKL(Objective):
             # Fused attention has no second derivatives.
             with attention_backend("plain"):
                 force = jax.grad(lambda x: model.log_density(x, batch.get("cond"))[0].sum())(x)
-            error = force - scores(self.log_density, x)
+            error = force - (batch["force"] if "force" in batch else scores(self.log_density, x))
             if model.space in spaces.CURVED:
                 error = _tangent_part(error, x)
             metrics["force_error"] = mean_square(error)

@@ -4,6 +4,7 @@ from flows.plots.calibration import plot_calibration
 from flows.plots.corner import plot_corner
 from flows.plots.densities import plot_density
 from flows.plots.forecasts import plot_forecast
+from flows.plots.ramachandran import plot_ramachandran
 from flows.plots.results import (
     plot_inpainting,
     plot_interpolation,
@@ -21,6 +22,7 @@ __all__ = [
     "plot_inpainting",
     "plot_interpolation",
     "plot_outliers",
+    "plot_ramachandran",
     "plot_runs",
     "plot_sweep",
     "plot_table",

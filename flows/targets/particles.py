@@ -30,6 +30,16 @@ def displacements(x: Array, y: Array, box: float) -> Array:
     return (x - y) - box * jnp.round((x - y) / box)
 
 
+def check_settled(drift: Float[Array, " n"], temperature: float, sweeps: int) -> None:
+    """Raises an error if the energies of 30 or more chains moved over their second half."""
+    if len(drift) >= 30 and not abs(drift.mean()) <= 4 * drift.std() / math.sqrt(len(drift)):
+        raise InputError(
+            f"Monte Carlo at temperature {temperature:g} has not settled: over the second half "
+            f"of its {sweeps} sweeps the mean energy moved by {drift.mean():.3g}. "
+            "Raise the target's sweeps."
+        )
+
+
 @dataclasses.dataclass(frozen=True)
 class Particles:
     """The pair energy 4 e [(s/r)^12 - (s/r)^6 + c0 + c2 (r/s)^2 + c4 (r/s)^4], below r = 2.5 s.
@@ -76,12 +86,7 @@ class Particles:
         drifts in their second half are refused; 30 or more are needed to tell.
         """
         x, drift = self._chains(example_keys(key, np.arange(n)), temperature, sweeps)
-        if n >= 30 and not abs(drift.mean()) <= 4 * drift.std() / math.sqrt(n):
-            raise InputError(
-                f"Monte Carlo at temperature {temperature:g} has not settled: over the second half "
-                f"of its {sweeps} sweeps the mean energy moved by {drift.mean():.3g}. "
-                "Raise the target's sweeps."
-            )
+        check_settled(drift, temperature, sweeps)
         return x
 
     @functools.partial(jax.jit, static_argnums=(0, 2, 3))
@@ -104,14 +109,13 @@ class Particles:
         pair = 4 * epsilon * (sixth * (sixth - 1) + c0 + square * (c2 + c4 * square))
         return jnp.where(square >= CUTOFF**2, 0, pair).sum()
 
-    def _chain(self, key: Key[Array, ""], temperature: float, sweeps: int) -> tuple[Array, Array]:
-        """Its end, and the change of the energy over its second half."""
-        count, (start, shift, moves) = sum(self.counts), jax.random.split(key, 3)
-        side = math.ceil(count ** (1 / self.dimensions) - 1e-9)
-        sites = np.array(list(itertools.product(range(side), repeat=self.dimensions))) / side
-        x = jax.random.permutation(start, sites)[:count] + jax.random.uniform(shift, sites[0].shape)
+    def sweep(
+        self, key: Key[Array, ""], x: Positions, temperature: float | Array, large: bool = True
+    ) -> Positions:
+        """A small move of each particle, and with `large` a tenth as many swaps or jumps."""
+        count, extra = len(x), -(-len(x) // 10)
         # About a third of such steps is accepted in a dense liquid.
-        reach, large = 0.12 * math.sqrt(temperature), -(-count // 10)
+        reach = 0.12 * temperature**0.5
 
         def move(x: Positions, draws: tuple[Array, Array, Array]) -> tuple[Positions, None]:
             index, step, allowed = draws
@@ -126,16 +130,27 @@ class Particles:
             new, old = (sum(self._energy_of(y, i, y[i]) for i in pair) for y in (swapped, x))
             return jnp.where(new - old < allowed, swapped, x), None
 
+        steps, tests, jumps, pairs = jax.random.split(key, 4)
+        allowed = temperature * jax.random.exponential(tests, (count + extra,))
+        step = reach * jax.random.uniform(steps, x.shape, minval=-1.5, maxval=1.5)
+        x, _ = jax.lax.scan(move, x, (jnp.arange(count), step, allowed[:count]))
+        if not large:
+            return x
+        chosen = jax.random.randint(pairs, (extra, 2), 0, count)
+        if np.count_nonzero(self.counts) > 1:
+            return jax.lax.scan(swap, x, (chosen, allowed[count:]))[0]
+        jump = self.box * jax.random.uniform(jumps, (extra, self.dimensions))
+        return jax.lax.scan(move, x, (chosen[:, 0], jump, allowed[count:]))[0]
+
+    def _chain(self, key: Key[Array, ""], temperature: float, sweeps: int) -> tuple[Array, Array]:
+        """Its end, and the change of the energy over its second half."""
+        count, (start, shift, moves) = sum(self.counts), jax.random.split(key, 3)
+        side = math.ceil(count ** (1 / self.dimensions) - 1e-9)
+        sites = np.array(list(itertools.product(range(side), repeat=self.dimensions))) / side
+        x = jax.random.permutation(start, sites)[:count] + jax.random.uniform(shift, sites[0].shape)
+
         def sweep(x: Positions, key: Key[Array, ""]) -> tuple[Positions, None]:
-            steps, tests, jumps, pairs = jax.random.split(key, 4)
-            allowed = temperature * jax.random.exponential(tests, (count + large,))
-            step = reach * jax.random.uniform(steps, x.shape, minval=-1.5, maxval=1.5)
-            x, _ = jax.lax.scan(move, x, (jnp.arange(count), step, allowed[:count]))
-            chosen = jax.random.randint(pairs, (large, 2), 0, count)
-            if np.count_nonzero(self.counts) > 1:
-                return jax.lax.scan(swap, x, (chosen, allowed[count:]))
-            jump = self.box * jax.random.uniform(jumps, (large, self.dimensions))
-            return jax.lax.scan(move, x, (chosen[:, 0], jump, allowed[count:]))
+            return self.sweep(key, x, temperature), None
 
         def half(x: Positions, key: Key[Array, ""]) -> tuple[Positions, Array]:
             x = jax.lax.scan(sweep, x, jax.random.split(key, -(-sweeps // 2)))[0]
@@ -145,8 +160,12 @@ class Particles:
         return x, energies[1] - energies[0]
 
 
+class ByMonteCarlo(Target):
+    """A target whose samples are slow enough to be worth caching."""
+
+
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class Cooling(Target):
+class Cooling(ByMonteCarlo):
     """The cold ensemble of some `particles`, and the `hot` one that a flow starts from."""
 
     particles: Particles

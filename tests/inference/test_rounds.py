@@ -6,7 +6,7 @@ from scipy import stats
 
 import flows
 from flows.inference.starts import Prior
-from flows.inference.truncation import LEFT_OUT, Region, draw_truncated, without_strays
+from flows.inference.truncation import LEFT_OUT, Region, draw_truncated
 
 KEY = jax.random.key(0)
 TINY = {"steps": 2, "layers": 1, "hidden": (4,), "bins": 2}
@@ -38,14 +38,13 @@ def test_truncation_draws_from_the_prior_within_the_region(scale):
     )
 
 
-def test_strays_are_dropped_but_a_broad_mode_stays():
+@pytest.mark.slow
+def test_a_narrow_posterior_leaves_no_mass_over_its_wide_prior():
     rng = np.random.default_rng(0)
-    for share, deviation in {0.002: 1.0, 0.2: 450.0}.items():
-        x = rng.normal(size=(20_100, 1)) * np.where(rng.random((20_100, 1)) < share, 1000, 1)
-        density = (1 - share) * stats.norm.pdf(x) + share * stats.norm.pdf(x, scale=1000)
-        kept = without_strays(x, np.log(density[:, 0]))
-        assert len(kept) >= 20_000
-        assert kept.std() == pytest.approx(deviation, rel=0.02 if share < 0.1 else 0.15)
+    theta = np.c_[rng.normal(0, 2, 5000), rng.exponential(2, 5000)]
+    model = flows.fit_posterior(theta, rng.normal(theta, 0.1), bounds=([None, 0], None))
+    for observed in ([1, 0.5], [-3, 4.0]):
+        np.testing.assert_allclose(model.sample(KEY, 30_000, observed).std(0), 0.1, rtol=0.2)
 
 
 def test_a_checkpoint_resumes_and_knows_its_simulator(tmp_path):
