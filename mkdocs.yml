@@ -68,6 +68,7 @@ nav:
       - performance.md
       - Science: science.md
       - Many modes: samplers.md
+      - molecules.md
       - inference.md
       - Your own JAX program: jax.md
       - troubleshooting.md
@@ -92,3 +93,4 @@ nav:
   - results.md
   - results-arrays.md
   - results-inference.md
+  - results-physics.md

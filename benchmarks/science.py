@@ -104,9 +104,9 @@ def tetrahedron(runs: Runs) -> Json:
 
     def descend(x: Array, _: None) -> tuple[Array, None]:
         x = x - 0.004 * slope(x)
-        return x.at[..., 3:].divide(jnp.linalg.norm(x[..., 3:], axis=-1, keepdims=True)), None
+        return x / jnp.linalg.norm(x, axis=-1, keepdims=True), None
 
-    minima = np.asarray(jax.lax.scan(descend, jnp.vstack([drawn, exact]), length=1500)[0][:, 0, 3:])
+    minima = np.asarray(jax.lax.scan(descend, jnp.vstack([drawn, exact]), length=1500)[0][:, 0])
     modes, count = np.full(len(minima), -1), 0
     while (modes < 0).any():
         modes[np.abs(minima @ minima[modes.argmin()]) > 0.99] = count
@@ -123,7 +123,7 @@ def cluster(runs: Runs, preset: str, count: int) -> Json:
     run = runs.train(preset)
     options = json.loads((run / "config.json").read_text())["target"]
     target = open_target(options | {"sweeps": 5 * options["sweeps"]})
-    energies = jax.vmap(target.observables["energy"])(target.examples(jax.random.key(1), 10_000))
+    energies = jax.vmap(target.observables["energy"])(target.examples(jax.random.key(1), 4096))
     found = report("reweight", run, f"--num={count}", "--no_check")
     return found | {"monte_carlo": [energies.mean(), energies.std() / np.sqrt(len(energies))]}
 

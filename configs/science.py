@@ -154,8 +154,8 @@ def double_well() -> Config:
         flows-eval reweight --workdir=run --no_check
     """
     target = {"name": "double_well_cluster"}
-    config = _on_target({"name": "cluster"}, target, steps=10_000, learning_rate=5e-3)
-    return merged(_from_samples(config, "target:50000"), objective={"name": "flow_matching"})
+    config = _on_target({"name": "cluster"}, target, steps=6000, learning_rate=5e-3)
+    return merged(_from_samples(config, "target:20000"), objective={"name": "flow_matching"})
 
 
 def lennard_jones_13() -> Config:
@@ -178,6 +178,6 @@ def rigid_tetrahedron() -> Config:
         flows-train --config=rigid_tetrahedron --workdir=run
         flows-eval reweight --workdir=run
     """
-    model = {"name": "rigid", "blocks": 6}
-    config = _on_target(model, {"name": "tetrahedron"}, steps=4000, learning_rate=5e-3)
+    model = {"name": "rigid", "blocks": 1, "width": 8, "twists": 9}
+    config = _on_target(model, {"name": "tetrahedron"}, steps=2000, learning_rate=1e-2)
     return merged(_from_samples(config, "target:100000"), objective={"name": "maximum_likelihood"})

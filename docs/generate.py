@@ -11,7 +11,7 @@ from tests import public_api
 
 DOCS = Path(__file__).parent
 MARK = "<!-- `python -m docs.generate` writes the rest of this page. -->\n"
-COMMANDS = ["train.main", "eval.main", "train.prepare"]
+COMMANDS = ["train.main", "eval.main", "train.prepare", "train.simulate"]
 COMMANDS += ["train.import_checkpoint", "train.export", "eval.doctor"]
 
 

@@ -19,12 +19,12 @@ from flows.models.transformer.sequence.model import SequenceFlow
 from flows.models.vector.ebflow import EBFlow
 from flows.tables.models.fair.model import FairModel
 from flows.tables.models.table_model import TableDensity
-from train import config, export, import_checkpoint, prepare
+from train import config, export, import_checkpoint, prepare, simulate
 from train import main as train
 
 ROOT = Path(__file__).parents[1]
 RECORD = ROOT / "tests/fixtures/public-api.json"
-PARTS = "models bijectors bases nets objectives targets pretrained plots interop testing"
+PARTS = "models bijectors bases nets objectives targets molecules pretrained plots interop testing"
 PARTS += " training evaluation"
 MODULES = ["flows", *(f"flows.{name}" for name in PARTS.split())]
 MODULES += ["flows.variables", "flows.data.sources", "flows.data.tables.read"]
@@ -139,6 +139,7 @@ def interface():
     found |= flags("flows-import", import_checkpoint.make_parser())
     found |= flags("flows-export", export.make_parser())
     found |= flags("flows-prepare", prepare.make_parser())
+    found |= flags("flows-simulate", simulate.make_parser())
     found |= flags("flows-doctor", doctor.make_parser())
     keys = config.flatten(config.defaults().to_dict())
     found["config"] = [f"*{key}={value!r}" for key, value in keys.items()]

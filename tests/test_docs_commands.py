@@ -38,6 +38,7 @@ PROGRAMS = {
     "flows-export": "train.export",
     "flows-import": "train.import_checkpoint",
     "flows-prepare": "train.prepare",
+    "flows-simulate": "train.simulate",
     "flows-doctor": "eval.doctor",
 }
 
@@ -57,7 +58,11 @@ NOT_RUN = {
         r"^importing\.md: .*starflow",
     ],
     "needs a downloaded data set": [r"^vector\.md: .*runs/(bsds300|power)"],
-    "costs too much, and has a test of its own": [r": flows-doctor"],
+    "costs too much, and has a test of its own": [
+        r": flows-doctor",
+        r"^molecules\.md: ",
+        r"^physics\.md: .*cluster",
+    ],
 }
 
 # A block of Python that begins so is part of the file mine.py.

@@ -59,6 +59,7 @@ _ADDED_ARGUMENTS: dict[str, Json] = {
     "nsf": {"reversible": False, **_RANGES},
     "posterior": {"shared_units": True, "periodic": []},
     "realnvp": _MULTISCALE,
+    "rigid": {"twists": 0},
     "sampler": {"straighten": False, "low": None, "high": None, "periodic": []},
     "simflow": {**_ALIGNMENT, "perceptual_weight": 0.0},
     "starflow": {"dequantiser_width": 0, **_NO_DENOISER},

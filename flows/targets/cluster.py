@@ -103,7 +103,7 @@ class _Cluster:
 
 
 @register
-def lennard_jones_cluster(count: int = 13, depth: float = 1.0, sweeps: int = 600) -> Target:
+def lennard_jones_cluster(count: int = 13, depth: float = 1.0, sweeps: int = 2000) -> Target:
     """Particles with the pair energy `depth` (r^-12 - 2 r^-6), in the trap |x|^2 / 2.
 
     A point has shape (count, 3). This is the energy of the package bgflow, whose trap follows the

@@ -10,7 +10,6 @@ from jaxtyping import Array, Float, Key
 from scipy.spatial.transform import Rotation
 
 from flows.core import spaces
-from flows.core.gaussians import normal_log_prob
 from flows.core.target import Target, register
 from flows.errors import InputError
 from flows.molecules.geometry import rotated
@@ -24,13 +23,12 @@ GRID, MAX_STRENGTH = 96, 20.0
 def tetrahedron(strength: float = 5.0, centre: tuple[float, ...] = (0.09, -0.073, 0.0)) -> Target:
     """Methane that turns about its carbon, in the field `strength` sum_d (x_d - centre_d)^4.
 
-    The field acts on each hydrogen, and is in kT for bonds of length 1. A point has shape (1, 7):
-    three standard normal values that leave log Z as it is, and then a quaternion. A `rigid` flow
-    needs those values to give one body several modes (arXiv:2301.11355). log Z comes from
+    The field acts on each hydrogen, and is in kT for bonds of length 1 (after arXiv:2301.11355). A
+    point is a quaternion, of shape (1, 4). The defaults give 24 modes. log Z comes from
     quadrature, and is relative to the uniform distribution of rotations.
 
     >>> flows.targets.tetrahedron().shape
-    (1, 7)
+    (1, 4)
     """
     if not 0 < strength <= MAX_STRENGTH or len(centre) != 3 or not math.hypot(*centre) <= 1:
         raise InputError(
@@ -42,8 +40,8 @@ def tetrahedron(strength: float = 5.0, centre: tuple[float, ...] = (0.09, -0.073
         hydrogens = turns.as_matrix() @ CORNERS.T
         return strength * np.square(np.square(hydrogens - np.array(centre)[:, None])).sum((-2, -1))
 
-    def energy(x: Float[Array, "1 7"]) -> Float[Array, ""]:
-        hydrogens = rotated(x[0, 3:] / jnp.linalg.norm(x[0, 3:]), jnp.asarray(CORNERS, x.dtype))
+    def energy(x: Float[Array, "1 4"]) -> Float[Array, ""]:
+        hydrogens = rotated(x[0] / jnp.linalg.norm(x[0]), jnp.asarray(CORNERS, x.dtype))
         return strength * ((hydrogens - jnp.array(centre, x.dtype)) ** 4).sum()
 
     grid, weights = _quadrature()
@@ -58,13 +56,11 @@ def tetrahedron(strength: float = 5.0, centre: tuple[float, ...] = (0.09, -0.073
             turns = Rotation.from_quat(rng.normal(size=(2**16, 4)))
             is_kept = on_host(turns) - lowest < rng.exponential(size=len(turns))
             kept = np.concatenate([kept, np.roll(turns.as_quat(), 1, axis=1)[is_kept]])
-        return np.hstack([rng.normal(size=(n, 3)), kept[:n]])[:, None].astype(np.float32)
-
-    def log_density(x: Float[Array, "1 7"]) -> Float[Array, ""]:
-        return normal_log_prob(x[0, :3], 0.0, 0.0).sum() - energy(x)
+        return kept[:n, None].astype(np.float32)
 
     log_z = float(scipy.special.logsumexp(-energies, b=weights))
-    return Target(log_density, (1, 7), log_z, sample, {"energy": energy}, spaces.RIGID_BODIES)
+    observables = {"energy": energy}
+    return Target(lambda x: -energy(x), (1, 4), log_z, sample, observables, spaces.RIGID_BODIES)
 
 
 def _quadrature() -> tuple[Rotation, Float[np.ndarray, " points"]]:

@@ -10,11 +10,13 @@ from flows.bijectors import (
     Channels,
     Coupling,
     DenseLinear,
+    InternalCoordinates,
     LeakySoftplus,
     Pointwise,
     RigidCoupling,
     Smooth,
 )
+from flows.bijectors.twist import Twist
 from flows.nets import MLP
 from tests.bijectors.cases_core import normal, token_block
 from tests.bijectors.cases_masked import masked
@@ -48,6 +50,12 @@ CASES = {
     "smooth_masked": lambda rngs: (masked(Smooth(2), 2, rngs), normal(2), None),
     "smooth_tokens": lambda rngs: (token_block(Smooth(2), rngs), normal(3, 2), None),
     "rigid": rigid,
+    "twist": lambda rngs: (Twist(1, hidden=(4,), rngs=rngs), normal(2, 7), None),
+    "internal_coordinates": lambda rngs: (
+        InternalCoordinates([(0, 1), (1, 2), (2, 0), (2, 3), (3, 4)], normal(5, 3)[0]),
+        normal(5, 3),
+        None,
+    ),
     "dense": lambda rngs: (
         Chain([DenseLinear(2), LeakySoftplus(), DenseLinear(2)]),
         np.array([1, 8]) * normal(2, 2),

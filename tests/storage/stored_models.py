@@ -20,6 +20,7 @@ from flows.backend.files import FORMAT_VERSION
 from flows.core.offsets import Offsets
 from flows.models.transformer.imported.jet_model import imported_jet
 from flows.models.transformer.imported.starflow_model import imported_starflow
+from tests.molecules.samples import TINY, shaken
 from train.main import main as train
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -57,6 +58,9 @@ def build(name):
     if name in ("sequence", "sequence_video", "tarflow_given_array"):
         walk = np.random.default_rng(0).normal(size=(64, *first)).cumsum(1)
         flows.initialize(model, walk, walk[:, ::2, ::2] ** 3 if model.takes_array else None)
+    if name == "smooth_molecule":
+        flows.initialize(model, shaken(64))
+        return flows.testing.perturb(model, scale=0.03)
     if name == "maf_centred":
         model.set_offsets(Offsets.of([0.5, -1.25], None, needs_float64=False))
     return flows.testing.perturb(model, scale=0.3)
@@ -174,6 +178,11 @@ LATER["sequence"] = (models.sequence, (8, 2), SEQUENCES | {"memory": 3, "period"
 LATER["sequence_video"] = (models.sequence, (3, *IMAGE), SEQUENCES | {"patch_size": 2})
 GIVEN = {"blocks": 1, "layers": 1, "bits": None, "cond_shape": (2, 2, 1)}
 LATER["tarflow_given_array"] = (models.tarflow, IMAGE, TOKENS | GIVEN)
+LATER["rigid_twisted"] = (models.rigid, (1, 4), {"blocks": 1, "width": 4, "twists": 1})
+LATER["cluster"] = (models.cluster, (3, 2), {"width": 4, "channels": 2, "tolerance": 1e-6})
+LATER["smooth_molecule"] = (models.smooth_molecule, (22, 3), TINY | {"target": "molecule"})
+ATOMS = {"target": "molecule", "blocks": 1, "layers": 1, "width": 4, "within_atom": (4,)}
+LATER["tarflow_molecule"] = (models.tarflow_molecule, (22, 3), ATOMS)
 
 
 def outputs(name, model):
@@ -200,6 +209,8 @@ def outputs(name, model):
         "pyramid": lambda: np.append(model.log_prob(x), model.denoise(x)),
         "sequence": lambda: model.log_prob(x, lengths=[8, 5]),
         "tarflow_given_array": lambda: model.log_prob(x, x[:, 1::2, 1::2]),
+        "smooth_molecule": lambda: model.log_prob(shaken(2)),
+        "tarflow_molecule": lambda: model.log_prob(shaken(2)),
         "any_order": lambda: model.log_prob(GAPPY),
         "table": lambda: model.log_prob(FRAME),
         # Only a call with a key passes through the dequantiser.

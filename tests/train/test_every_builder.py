@@ -22,13 +22,14 @@ from train.main import main
 pytestmark = pytest.mark.slow
 
 WITHOUT_DENSITY = {"autoencoder_fashion", "biflow_fashion"}
-SEQUENCES = ("series", "video")
+SEQUENCES, MOLECULES = ("series", "video"), ("alanine", "alanine_tarflow")
 # Tables, sequences, captions and the presets for science have tests of their own.
 PRESETS = [
     name
     for name in configs.PRESETS
     if not name.startswith("table")
-    and name not in ("starflow_text_fashion", "jetformer_fashion", "demo", *SCIENCE, *SEQUENCES)
+    and name not in ("starflow_text_fashion", "jetformer_fashion", "demo", "lennard_jones_13")
+    and name not in (*SCIENCE, *SEQUENCES, *MOLECULES)
     and "Not run" not in configs.PRESETS[name].__doc__
 ]
 # These vary a builder that another preset trains.
@@ -83,7 +84,8 @@ def folder(tiny_data, tmp_path_factory):
 
 
 def test_every_builder_has_a_preset():
-    built = {load_config(name)["model"]["name"] for name in [*TRAINED, *SCIENCE, *SEQUENCES]}
+    presets = [*TRAINED, *SCIENCE, *SEQUENCES, *MOLECULES]
+    built = {load_config(name)["model"]["name"] for name in presets}
     # Their own calls, such as fit_sampler, train the last three, and sphere has its own tests.
     assert built ^ set(builders()) == {"jetformer", "sphere", "sampler", "posterior", "likelihood"}
 

@@ -16,6 +16,8 @@ PRESETS = {
     "rigid_rotation": ({"model.blocks": 1}, "reweight"),
     "liquid_pair": ({"data.source": "target:100", "model.bumps": 2}, "reweight"),
     "liquid_ternary": ({"data.source": "target:10", "target.sweeps": 2, "model.bumps": 2}, None),
+    "double_well": ({"data.source": "target:100", "model.width": 4}, None),
+    "rigid_tetrahedron": ({"data.source": "target:100", "model.twists": 1}, "reweight"),
     "dgfs_mixture": ({"model.path_steps": 2, "target.spacing": 1}, "reweight"),
     "dependent_families": ({}, "likelihood"),
     "fair_gaussians": ({"model.layers": 1}, "fairness"),

@@ -7,10 +7,11 @@ from flax import nnx
 
 from flows.bases import RigidBodies
 from flows.bijectors import Bijector, Chain, Map, RigidCoupling, Stack
+from flows.bijectors.twist import Twist
 from flows.core.builders import only, register
 from flows.core.conditioning import Conditioning
 from flows.core.flow import Flow
-from flows.errors import check_positive
+from flows.errors import check_not_negative, check_positive
 from flows.models.options import Execution, MapChoice, Shape, TransformerSize
 
 TRANSFORMER = TransformerSize(width=32, head_size=16)
@@ -22,6 +23,7 @@ def rigid(
     *,
     blocks: int = 4,
     layers: int = 1,
+    twists: int = 0,
     net: Annotated[TransformerSize, only("width", "head_size")] = TRANSFORMER,
     choice: Annotated[MapChoice, only("elementwise")] = MapChoice(),
     rngs: nnx.Rngs,
@@ -39,9 +41,12 @@ def rigid(
             then a quaternion. Positions should be of order one.
         blocks: each moves the rotations of half of the bodies, and maps their positions.
         layers: the depth of each coupling's transformer over the bodies.
+        twists: the number of further layers, which turn each body about one of its own axes. A
+            single body needs six or more to have several modes.
     """
     base = RigidBodies(shape)
     check_positive(blocks=blocks)
+    check_not_negative(twists=twists)
     (bodies, values), mapping = shape, choice.map
 
     def coupling(moved: np.ndarray, positions: Map | None) -> Bijector:
@@ -55,4 +60,8 @@ def rigid(
         moved = ((np.arange(bodies) >> bit) % 2 == index % 2) | (bodies == 1)
         return Chain(coupling(moved, kind) for kind in ([mapping, None] if values == 7 else [None]))
 
-    return Flow(base, Stack(map(block, range(blocks))), conditioning=Conditioning())
+    bijector: Bijector = Stack(map(block, range(blocks)))
+    if twists:
+        turning = Stack((Twist(index % 3, rngs=rngs) for index in range(twists)), scan=True)
+        bijector = Chain([turning, bijector])
+    return Flow(base, bijector, conditioning=Conditioning())

@@ -43,3 +43,23 @@ def test_the_density_has_mean_one_over_uniform_rotations():
     q = scipy.spatial.transform.Rotation.random(40_000, rng=0).as_quat().reshape(-1, 2, 4)
     density = np.exp(model.log_prob(q))
     assert density.std() > 0.1 and abs(density.mean() - 1) < 3 * density.std() / 141
+
+
+def test_the_tetrahedrons_quadrature_and_samples_match_uniform_rotations():
+    target = flows.targets.tetrahedron(strength=2.0, centre=(0.3, -0.2, 0.1))
+    uniform = flows.models.rigid((1, 4), blocks=1, width=4, rngs=nnx.Rngs(0))
+    found = flows.reweight(uniform, target, jax.random.key(0), 50_000)
+    assert abs(found.log_z.value - target.log_z) < 4 * found.log_z.error < 0.02
+    energy = target.observables["energy"]
+    exact = jax.vmap(energy)(target.examples(jax.random.key(1), 20_000))
+    assert exact.mean() == pytest.approx(found.mean(energy).value, abs=0.03)
+
+
+def test_twists_keep_the_density_normalised_and_even():
+    model = flows.models.rigid((1, 4), blocks=1, width=4, twists=3, rngs=nnx.Rngs(0))
+    model = flows.testing.perturb(model, scale=0.08)
+    q = np.random.default_rng(0).normal(size=(20_000, 1, 4))
+    density = np.exp(model.log_prob(q))
+    assert density.std() > 0.3
+    assert abs(density.mean() - 1) < 4 * density.std() / np.sqrt(len(q)) < 0.1
+    np.testing.assert_allclose(np.exp(model.log_prob(-q)), density, rtol=0.01)
