@@ -1,9 +1,9 @@
 """What one effective sample of a cold glass costs: python -m benchmarks.glass FOLDER.
 
-Every method gets the same CPU seconds, so pin the process to one core. The chains start from
-equilibrated configurations, which swap Monte Carlo makes and no method pays for. A sample is
-effective for the mean energy: their number is its variance over the squared standard error, which
-comes from independent chains.
+It counts CPU seconds, so pin the process to one core. The flow's training is given apart. The
+chains start from equilibrated configurations, which swap Monte Carlo makes and no method pays for.
+A sample is effective for the mean energy: their number is its variance over the squared standard
+error, which comes from independent chains.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import json
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -67,15 +68,21 @@ def tempering(particles: Particles, ladder: np.ndarray, sweeps: int) -> Advance:
     return advance
 
 
-def run_for(seconds: float, advance: Advance, x: States, seed: int) -> tuple[States, np.ndarray]:
-    """The last states, and the records of as many blocks as fit into these CPU seconds."""
-    key, records = jax.random.key(seed), []
+class Timed(NamedTuple):
+    states: States
+    records: np.ndarray
+    seconds: float
+
+
+def run_for(seconds: float, advance: Advance, x: States, seed: int) -> Timed:
+    """Runs as many blocks as fill these CPU seconds."""
+    key, records = jax.random.key(seed), list[np.ndarray]()
     advance(key, x)  # This call compiles.
     began = time.process_time()
-    while time.process_time() - began < seconds:
+    while (spent := time.process_time() - began) < seconds:
         x, record = advance(jax.random.fold_in(key, len(records)), x)
         records.append(record)
-    return x, np.array(records)
+    return Timed(x, np.array(records), spent)
 
 
 def summary(energies: Energies, log_weights: Energies | float = 0.0) -> Json:
@@ -88,7 +95,7 @@ def summary(energies: Energies, log_weights: Energies | float = 0.0) -> Json:
     error = np.sqrt((of_chains**2).sum() * chains / (chains - 1))
     variance = (weights * (energies - mean) ** 2).sum()
     found = {"energy": mean, "error": error, "variance": variance, "chains": chains}
-    return found | {"blocks": len(energies), "kish": 1 / (weights**2).sum() / weights.size}
+    return found | {"blocks": len(energies), "kish": 1 / (weights**2).sum()}
 
 
 def with_flow(flags: argparse.Namespace, hot_states: States) -> Json:
@@ -101,7 +108,7 @@ def with_flow(flags: argparse.Namespace, hot_states: States) -> Json:
         x = plain(key, x)[0]
         return x, np.asarray(x)
 
-    x, seen = run_for(flags.seconds / 10, collect, hot_states, seed=5)
+    x, seen, _ = run_for(flags.seconds / 10, collect, hot_states, seed=5)
     model = flows.models.liquid(target.shape, target=target, tolerance=1e-4, rngs=nnx.Rngs(0))
     optimizer = flows.adamw(flags.steps, learning_rate=flags.rate)
     data = seen.reshape(-1, *target.shape)
@@ -114,9 +121,11 @@ def with_flow(flags: argparse.Namespace, hot_states: States) -> Json:
         cold = np.asarray(energy(y))
         return x, np.stack([cold, -cold / flags.cold - np.asarray(log_proposal), hot])
 
-    cold, log_weights, hot = run_for(flags.seconds, advance, x, seed=6)[1].swapaxes(0, 1)
+    _, records, seconds = run_for(flags.seconds, advance, x, seed=6)
+    cold, log_weights, hot = records.swapaxes(0, 1)
     unmoved = summary(hot, (1 / flags.hot - 1 / flags.cold) * hot)["kish"]
-    return summary(cold, log_weights) | {"training": training, "kish_without_flow": unmoved}
+    costs = {"seconds": seconds, "training": training, "kish_without_flow": unmoved}
+    return summary(cold, log_weights) | costs
 
 
 def main() -> None:
@@ -131,47 +140,53 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=300, help="of the flow's training")
     parser.add_argument("--rate", type=float, default=1e-3, help="of the flow's training")
     flags = parser.parse_args()
-    flags.folder.mkdir(parents=True, exist_ok=True)
+    folder = flags.folder / f"cold={flags.cold}-hot={flags.hot}-seconds={flags.seconds}"
+    folder.mkdir(parents=True, exist_ok=True)
     particles = flows.targets.ternary_liquid().particles
     ladder = np.geomspace(flags.cold, flags.hot, TEMPERATURES)
     cold = jnp.full(CHAINS, flags.cold)
 
     def start_at(name: str, kt: Array, share: float) -> States:
-        if not (path := flags.folder / f"{name}.npy").exists():
+        if not (path := folder / f"{name}.npy").exists():
             x = particles.monte_carlo(jax.random.key(0), CHAINS, 1.0, 1000)
             swapping = monte_carlo(particles, kt, 50, swaps=True)
             np.save(path, run_for(share * flags.seconds, swapping, x, seed=1)[0])
         return jnp.asarray(np.load(path))
 
+    def measured(advance: Advance, x: States) -> Json:
+        _, energies, seconds = run_for(flags.seconds, advance, x, seed=2)
+        return summary(energies) | {"seconds": seconds}
+
     def at_cold(swaps: bool) -> Json:
-        advance = monte_carlo(particles, cold, 20, swaps)
-        return summary(run_for(flags.seconds, advance, start_at("cold", cold, 0.4), 2)[1])
+        return measured(monte_carlo(particles, cold, 20, swaps), start_at("cold", cold, 0.4))
 
     def tempered() -> Json:
         x = start_at("ladder", jnp.repeat(ladder, CHAINS // TEMPERATURES), 0.4)
-        return summary(run_for(flags.seconds, tempering(particles, ladder, 20), x, 3)[1])
+        return measured(tempering(particles, ladder, 20), x)
 
+    flow = f"The flow, after {flags.steps} steps at {flags.rate}, every {flags.thinning} sweeps"
     methods = {
         "Swap Monte Carlo": lambda: at_cold(swaps=True),
         "Plain Monte Carlo": lambda: at_cold(swaps=False),
         "Parallel tempering": tempered,
-        "The flow": lambda: with_flow(flags, start_at("hot", jnp.full(CHAINS, flags.hot), 0.1)),
+        flow: lambda: with_flow(flags, start_at("hot", jnp.full(CHAINS, flags.hot), 0.1)),
     }
     results = {}
     for name, method in methods.items():
-        if not (path := flags.folder / f"{name}.json").exists():
+        if not (path := folder / f"{name}.json").exists():
             path.write_text(json.dumps(method(), default=float))
         results[name] = json.loads(path.read_text())
     # Collapsed weights would understate the variance, so the most precise method's serves all.
     variance, rows = results["Swap Monte Carlo"]["variance"], []
     for name, found in results.items():
-        effective = variance / found["error"] ** 2
+        # One dominant weight would give a tiny error, so the weights' own count is a limit too.
+        effective = min(variance / found["error"] ** 2, found["kish"])
         cells = {"Method": name, "Mean energy": f"{found['energy']:.2f} ± {found['error']:.2f}"}
         cells["Effective samples"] = f"{effective:,.0f}"
         cells["For each chain"] = f"{effective / found['chains']:.1f}"
-        rows.append(cells | {"CPU seconds for one": f"{flags.seconds / effective:.3f}"})
+        rows.append(cells | {"CPU seconds for one": f"{found['seconds'] / effective:.3f}"})
     print_table(rows)
-    print(json.dumps(results["The flow"]))
+    print(json.dumps(results[flow]))
 
 
 if __name__ == "__main__":

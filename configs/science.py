@@ -129,7 +129,7 @@ def alanine() -> Config:
         flows-eval molecule --workdir=run --out=ramachandran.png
     """
     model, target = {"name": "smooth_molecule"}, {"name": "molecule"}
-    config = _on_target(model, target, steps=6000, learning_rate=4e-3)
+    config = _on_target(model, target, steps=3000, learning_rate=4e-3)
     return merged(_from_samples(config, None), batch_size=128)
 
 
@@ -167,7 +167,8 @@ def lennard_jones_13() -> Config:
         flows-eval reweight --workdir=run --no_check
     """
     target = {"name": "lennard_jones_cluster", "depth": 2.0}
-    return merged(double_well(), target=target, steps=20_000, batch_size=64)
+    larger = {"model": {"width": 64, "channels": 16}, "optimizer": {"average": 0.999}}
+    return merged(double_well(), target=target, steps=30_000, batch_size=64, **larger)
 
 
 def rigid_tetrahedron() -> Config:

@@ -170,7 +170,7 @@ def _distances(
     weights: Values | None,
     rng: np.random.Generator,
 ) -> Json:
-    """Wasserstein-2 distances to the reference. That between its halves shows what noise gives."""
+    """Wasserstein-2 distances to the reference. That between its halves shows the noise."""
     frames, samples = len(seen["energies"]), len(drawn["energies"])
     count = min(COMPARED, frames // 2, samples)
     first, second = (

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import jax
 import numpy as np
@@ -18,11 +19,26 @@ from flows.molecules.structure import EXTRA, Structure
 BOLTZMANN = 0.00831446261815324
 
 
-def force_field_text(name: str) -> str:
-    """The XML of a user's own file. The name of one of OpenMM's, or XML itself, stays as it is."""
+def force_field_texts(name: str) -> list[str]:
+    """The XML of a user's own file, and of those that it includes from its folder.
+
+    The name of one of OpenMM's files, or XML itself, stays as it is.
+    """
     if name.lstrip().startswith("<") or not (path := Path(name).expanduser()).is_file():
-        return name
-    return path.read_text("utf-8-sig", errors="replace")
+        return [name]
+    texts, paths = [], [path.resolve()]
+    for file in paths:
+        try:
+            root = ElementTree.parse(file).getroot()
+        except ElementTree.ParseError as error:
+            raise InputError(f"The force field {file} is not XML: {error}.") from None
+        for include in root.findall("Include"):
+            if (included := (file.parent / include.get("file", "")).resolve()).is_file():
+                root.remove(include)
+                if included not in paths:
+                    paths.append(included)
+        texts.append(ElementTree.tostring(root, "unicode"))
+    return texts
 
 
 def make_system(structure: Structure, force_field: Sequence[str]) -> Any:
@@ -59,23 +75,18 @@ class Energies:
         # For a small molecule this platform is the fastest too.
         platform = openmm.Platform.getPlatformByName("Reference")
         self.context = openmm.Context(system, openmm.VerletIntegrator(0.001), platform)
-        self.lock = threading.Lock()
+        self.lock, self.units = threading.Lock(), require("openmm.unit", EXTRA).md_unit_system
 
-    def __call__(
-        self, x: ArrayLike
-    ) -> tuple[Float[np.ndarray, "*batch"], Float[np.ndarray, "*batch atoms 3"]]:
-        """Energies in kJ/mol and forces in kJ/(mol nm). They are NaN where `x` is not finite."""
+    def __call__(self, x: ArrayLike) -> tuple[float, Float[np.ndarray, "atoms 3"]]:
+        """The energy in kJ/mol and the forces in kJ/(mol nm), or NaN where `x` is not finite."""
         x = np.asarray(x, np.float64)
-        energies, forces = np.full(x.shape[:-2], np.nan), np.full(x.shape, np.nan)
-        in_md_units = require("openmm.unit", EXTRA).md_unit_system
+        if not np.isfinite(x).all():
+            return np.nan, np.full(x.shape, np.nan)
         with self.lock:
-            for index in np.ndindex(energies.shape):
-                if np.isfinite(x[index]).all():
-                    self.context.setPositions(x[index])
-                    state = self.context.getState(energy=True, forces=True)
-                    energies[index] = state.getPotentialEnergy().value_in_unit_system(in_md_units)
-                    forces[index] = state.getForces(asNumpy=True).value_in_unit_system(in_md_units)
-        return energies, forces
+            self.context.setPositions(x)
+            state = self.context.getState(energy=True, forces=True)
+        energy, forces = state.getPotentialEnergy(), state.getForces(asNumpy=True)
+        return energy.value_in_unit_system(self.units), forces.value_in_unit_system(self.units)
 
 
 def for_jax(energies: Energies) -> Callable[[Float[Array, "atoms 3"]], Float[Array, ""]]:
@@ -88,7 +99,9 @@ def for_jax(energies: Energies) -> Callable[[Float[Array, "atoms 3"]], Float[Arr
                 return tuple(np.asarray(part, shapes[0].dtype) for part in energies(x))
 
         shapes = jax.ShapeDtypeStruct((), x.dtype), jax.ShapeDtypeStruct(x.shape, x.dtype)
-        return jax.pure_callback(on_host, shapes, x, vmap_method="broadcast_all")
+        # JAX copies a large argument on one of its own threads. A whole batch would wait forever
+        # where the callbacks hold them all, as on a single core.
+        return jax.pure_callback(on_host, shapes, x, vmap_method="sequential")
 
     @jax.custom_jvp
     def energy(x: Float[Array, "atoms 3"]) -> Float[Array, ""]:

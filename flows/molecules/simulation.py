@@ -14,9 +14,9 @@ from flows.errors import InputError, RunError, check_count, check_not_negative, 
 from flows.molecules import replica_exchange
 from flows.molecules.replica_exchange import ReplicaExchange, Replicas, Segment
 from flows.molecules.target import Molecule, check_molecule
-from flows.molecules.trajectories import TRAJECTORY, write_trajectory
+from flows.molecules.trajectories import SETTINGS, TRAJECTORY, write_trajectory
 
-SETTINGS, SEGMENTS, TOPOLOGY = "simulation.json", "segments", "topology.pdb"
+SEGMENTS, TOPOLOGY = "segments", "topology.pdb"
 FRAMES_A_NANOSECOND = round(1000 / (replica_exchange.TIME_STEP * replica_exchange.STEPS_A_FRAME))
 # A kill loses at most one segment of this many frames.
 SEGMENT_FRAMES = 500

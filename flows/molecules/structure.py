@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import io
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,11 @@ MAX_ATOMS = 1000
 # No covalent bond of a force field is outside these lengths, in nm.
 SHORTEST_BOND, LONGEST_BOND = 0.06, 0.26
 # These records of a PDB file describe the molecule. The others may hold names and paths.
-_RECORDS = ("ATOM", "HETATM", "TER", "CONECT", "MODEL", "ENDMDL")
+_ATOMS, _BONDS = ("ATOM", "HETATM"), ("CONECT",)
 
 
 def pdb_text(pdb: str) -> str:
-    """The records of a molecule, from a PDB file, a bundled name, or such records themselves."""
+    """The first model's records, from a PDB file, a bundled name, or such records themselves."""
     text = pdb
     if "\n" not in pdb:
         path = BUNDLED.get(pdb, Path(pdb).expanduser())
@@ -34,10 +35,13 @@ def pdb_text(pdb: str) -> str:
             text = path.read_text("utf-8-sig", errors="replace")
         except OSError as error:
             raise InputError(f"Cannot read the PDB file '{pdb}': {error.strerror}.") from None
-    lines = [line.rstrip() for line in text.splitlines() if line.startswith(_RECORDS)]
-    if not any(line.startswith(("ATOM", "HETATM")) for line in lines):
+    lines = [line.rstrip() for line in text.splitlines()]
+    from_first_atom = itertools.dropwhile(lambda line: not line.startswith(_ATOMS), lines)
+    model = itertools.takewhile(lambda line: not line.startswith("END"), from_first_atom)
+    if not (atoms := [line for line in model if line.startswith((*_ATOMS, "TER"))]):
         raise InputError("The PDB file has no line that starts with ATOM. Is it plain UTF-8 text?")
-    return "\n".join(lines) + "\n"
+    bonds = dict.fromkeys(line for line in lines if line.startswith(_BONDS))
+    return "\n".join([*atoms, *bonds]) + "\n"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

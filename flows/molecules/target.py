@@ -19,7 +19,7 @@ from flows.molecules.force_field import (
     BOLTZMANN,
     Energies,
     for_jax,
-    force_field_text,
+    force_field_texts,
     make_system,
 )
 from flows.molecules.structure import Structure, pdb_text, read_structure
@@ -48,7 +48,7 @@ def with_file_contents(options: Json) -> Json:
     """A molecule's options with their files' text, so that no stored model or run needs a file."""
     names = options["force_field"]
     names = [names] if isinstance(names, str | os.PathLike) else names
-    force_field = tuple(force_field_text(os.fspath(name)) for name in names)
+    force_field = tuple(text for name in names for text in force_field_texts(os.fspath(name)))
     return options | {"pdb": pdb_text(os.fspath(options["pdb"])), "force_field": force_field}
 
 

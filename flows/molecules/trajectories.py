@@ -1,6 +1,7 @@
 """Trajectory files, read and written through MDTraj."""
 
 import contextlib
+import json
 import os
 import sys
 from collections.abc import Iterator
@@ -18,8 +19,8 @@ from flows.molecules.structure import EXTRA, Structure
 from flows.molecules.target import Molecule, check_molecule
 
 SUFFIXES = (".dcd", ".xtc", ".trr", ".nc", ".pdb")
-# A simulation's folder has its frames in this file.
-TRAJECTORY = "trajectory.dcd"
+# A simulation's folder has its frames in one file, and its settings in the other.
+TRAJECTORY, SETTINGS = "trajectory.dcd", "simulation.json"
 
 Frames = Float[np.ndarray, "n atoms 3"]
 
@@ -38,6 +39,8 @@ def read_trajectory(path: files.PathLike, target: Molecule) -> Frames:
     file = file / TRAJECTORY if file.is_dir() else file
     if not file.is_file():
         raise InputError(f"There is no trajectory at '{file}'. flows-simulate makes one.")
+    if file.name == TRAJECTORY and file.with_name(SETTINGS).exists():
+        _check_ensemble(file.with_name(SETTINGS), target)
     _check_suffix(file, (*SUFFIXES, ".npy"))
     frames = read_floats(file) if file.suffix.lower() == ".npy" else _load(file, structure)
     if frames.shape[1:] != target.shape or not len(frames):
@@ -82,6 +85,16 @@ def check_frames(frames: Frames, structure: Structure, source: str) -> None:
             f"In frame {frame} of {source}, {structure.atom_name(atom)} has another handedness "
             "than in the PDB file. Give the `pdb` from which the simulation started."
         )
+
+
+def _check_ensemble(settings: Path, target: Molecule) -> None:
+    simulated, wanted = files.read_json(files.absolute(settings)), json.loads(target.recipe or "{}")
+    for key in ("temperature", "force_field"):
+        if simulated.get(key) != wanted.get(key):
+            raise InputError(
+                f"The simulation in {settings.parent} has another {key} than the target. Give both "
+                f"the same; {SETTINGS} has the simulation's."
+            )
 
 
 def _check_suffix(file: Path, suffixes: tuple[str, ...]) -> None:

@@ -29,6 +29,7 @@ class ClusterField(nnx.Module):
 
     The divergence is the sum over pairs of 2 D phi_ij, in D dimensions, and of the rate at which
     phi_ij changes as i moves by x_i - x_j and j by the opposite. That takes one forward derivative.
+    A caller can differentiate the velocity only in reverse mode, as it can an ODE's solution.
     """
 
     takes_many_times = True

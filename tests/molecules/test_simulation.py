@@ -65,6 +65,8 @@ def test_the_command_leaves_other_settings_and_other_files_alone(tmp_path, capsy
     assert json.loads(capsys.readouterr().out)["frames"] == 10
     assert main([*line, "--temperature=310"]) == 2
     assert "other settings: temperature" in capsys.readouterr().err
+    with pytest.raises(flows.InputError, match="another temperature than the target"):
+        read_trajectory(tmp_path / "run", water(310.0))
     (tmp_path / "trajectory.dcd").write_text("mine")
     with pytest.raises(flows.InputError, match="another program"):
         simulate(water(300.0), tmp_path, **BRIEF)

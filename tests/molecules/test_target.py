@@ -1,6 +1,10 @@
 """A molecule's energy, its geometry, and the files that describe it."""
 
 import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import jax
 import mdtraj
@@ -42,6 +46,19 @@ def test_energies_and_forces_are_openmms_own():
         assert log_densities[index] == pytest.approx(centroid - reduced, abs=1e-8)
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux can pin a process to a core.")
+def test_a_large_batch_of_energies_ends_on_a_single_core():
+    program = """
+import os
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+import jax
+from tests.molecules.samples import alanine, shaken
+print(jax.jit(jax.vmap(alanine().energy))(shaken(2000)).shape)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], timeout=300) == b"(2000,)\n"
+
+
 def test_a_mirror_image_has_the_energy_but_no_density():
     target, x = alanine(), shaken(1)[0]
     assert target.energy(-x) == pytest.approx(float(target.energy(x)), abs=1e-3)
@@ -81,7 +98,10 @@ def test_internal_coordinates_are_mdtrajs_and_have_autodiffs_log_det():
         "".join(LINES).replace("\n", "\r\n").encode(),
         "".join(LINES[1:]).encode("utf-8-sig"),
         ("TITLE     d'après Zoé\n\n" + "".join(LINES)).encode("cp1252"),
+        (2 * "".join(LINES)).encode(),
+        "".join(["TER\nMODEL 1\n", *LINES[1:24], "ENDMDL\nMODEL 2\n", *LINES[1:]]).encode(),
     ],
+    ids=["windows", "mark", "accents", "frames", "models"],
 )
 def test_a_pdb_file_as_people_save_it_gives_the_same_molecule(tmp_path, content):
     (tmp_path / "mine.pdb").write_bytes(content)
@@ -90,10 +110,12 @@ def test_a_pdb_file_as_people_save_it_gives_the_same_molecule(tmp_path, content)
 
 def test_a_recipe_holds_its_files_and_not_their_paths(tmp_path):
     (pdb := tmp_path / "water.pdb").write_text(WATER)
-    own = app.forcefield._getDataDirectories()[0] + "/tip3p.xml"
-    (field := tmp_path / "mine.xml").write_text(open(own).read())  # noqa: SIM115
-    target = flows.targets.molecule(pdb, str(field))
-    pdb.unlink(), field.unlink()
+    shutil.copy(Path(app.__file__).parent / "data/tip3p.xml", tmp_path / "base.xml")
+    (field := tmp_path / "mine.xml").write_text(
+        '<ForceField><Include file="base.xml"/></ForceField>'
+    )
+    target = flows.targets.molecule(pdb, field)
+    shutil.rmtree(tmp_path)
     assert str(tmp_path) not in target.recipe
     x = np.float32(1.1 * target.structure.positions)
     assert open_target(json.loads(target.recipe)).energy(x) == target.energy(x) > 10

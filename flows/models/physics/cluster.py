@@ -83,5 +83,5 @@ def cluster(
     layers = Chain([Spread(), Continuous(field, tolerance=tolerance)])
     model = Flow(Normal(shape), layers, conditioning=Conditioning())
     model.objective = flow_matching()
-    model.schedule = Schedule(5000, 128, 500, optimizer={"name": "muon", "learning_rate": 5e-3})
+    model.schedule = Schedule(6000, 256, 500, optimizer={"name": "muon", "learning_rate": 5e-3})
     return model

@@ -56,7 +56,7 @@ class MoleculeFlow(Flow):
     """
 
     target: Molecule
-    schedule = Schedule(6000, 128, 500, optimizer={"name": "muon", "learning_rate": 4e-3})
+    schedule = Schedule(3000, 128, 500, optimizer={"name": "muon", "learning_rate": 4e-3})
 
     def __init__(self, base: Base, bijector: Bijector, target: Molecule):
         super().__init__(base, bijector, target.shape, conditioning=Conditioning())
