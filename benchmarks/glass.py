@@ -133,11 +133,11 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="keeps each method's result")
     parser.add_argument("--cold", type=float, default=0.32)
     parser.add_argument("--hot", type=float, default=0.5, help="of the flow and of tempering")
-    parser.add_argument("--seconds", type=float, default=100, help="for each method")
+    parser.add_argument("--seconds", type=float, default=60, help="for each method")
     parser.add_argument(
         "--thinning", type=int, default=100, help="sweeps between the flow's inputs"
     )
-    parser.add_argument("--steps", type=int, default=300, help="of the flow's training")
+    parser.add_argument("--steps", type=int, default=200, help="of the flow's training")
     parser.add_argument("--rate", type=float, default=1e-3, help="of the flow's training")
     flags = parser.parse_args()
     folder = flags.folder / f"cold={flags.cold}-hot={flags.hot}-seconds={flags.seconds}"

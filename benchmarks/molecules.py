@@ -31,6 +31,8 @@ CASES = {
 # The dynamics run for 5 ps, in steps of this many ps.
 TRAJECTORIES, TIME_STEP, BLOCKS, BLOCK_STEPS = 16, 0.0005, 100, 100
 Positions = Float[Array, "n atoms 3"]
+# The dynamics carry positions, velocities and accelerations.
+State = tuple[Positions, Positions, Positions]
 
 
 def force_error(model: flows.Flow, target: Molecule, x: np.ndarray) -> Json:
@@ -53,14 +55,14 @@ def dynamics(model: flows.Flow, target: Molecule, start: np.ndarray) -> Json:
     def acceleration(x: Positions) -> Positions:
         return -jax.grad(lambda x: potential(x).sum())(x) / mass
 
-    def step(state: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], None]:
+    def step(state: State, _: None) -> tuple[State, None]:
         x, velocity, pull = state
         velocity = velocity + TIME_STEP / 2 * pull
         x = x + TIME_STEP * velocity
         pull = acceleration(x)
         return (x, velocity + TIME_STEP / 2 * pull, pull), None
 
-    def block(state: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], Array]:
+    def block(state: State, _: None) -> tuple[State, Array]:
         total = potential(state[0]) + (mass * state[1] ** 2).sum((1, 2)) / 2
         return jax.lax.scan(step, state, length=BLOCK_STEPS)[0], total
 

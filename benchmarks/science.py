@@ -123,7 +123,8 @@ def cluster(runs: Runs, preset: str, count: int) -> Json:
     run = runs.train(preset)
     options = json.loads((run / "config.json").read_text())["target"]
     target = open_target(options | {"sweeps": 5 * options["sweeps"]})
-    energies = jax.vmap(target.observables["energy"])(target.examples(jax.random.key(1), 4096))
+    x = jnp.asarray(target.examples(jax.random.key(1), 4096))
+    energies = jax.vmap(target.observables["energy"])(x)
     found = report("reweight", run, f"--num={count}", "--no_check")
     return found | {"monte_carlo": [energies.mean(), energies.std() / np.sqrt(len(energies))]}
 

@@ -76,7 +76,8 @@ class InternalCoordinates(Bijector):
         x = jnp.pad(x, [(0, 0), (0, count - 3), (0, 0)])
         for group in _generations(needs):
             values = bonds[:, group + 2], angles[:, group + 1], torsions[:, group]
-            x = x.at[:, group + 3].set(_place(*(x[:, one] for one in needs[group].T), *values))
+            bonded, bent, twisted = (x[:, places] for places in needs[group].T)
+            x = x.at[:, group + 3].set(_place(bonded, bent, twisted, *values))
         x = x - x.mean(1, keepdims=True) + centroid[:, None]
         return x[:, place_of], _log_volume(bonds, angles)
 

@@ -103,7 +103,7 @@ def register(
 
 def completed(section: Json) -> Json:
     """A config's `target`, with the content of the files that it names."""
-    complete = section["name"] and TARGETS[section["name"]].complete
+    complete = section["name"] and vars(TARGETS[section["name"]])["complete"]
     return complete(section) if complete else section
 
 

@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy
 from jaxtyping import Bool, Float
@@ -58,8 +59,8 @@ def molecule(model: Model, data: Any = None, *, num: int = 20_000, seed: int = 0
     weighted = weigh(model, target, jax.random.key(seed), num, None)
     arrays = {"samples": weighted.samples, "log_weights": weighted.log_weights}
     arrays |= _observed(target, weighted.samples)
-    is_mirrored = np.asarray(target.structure.inverted(weighted.samples))
-    is_mirrored = is_mirrored[:, target.structure.is_stereocentre].any(1)
+    inverted = np.asarray(target.structure.inverted(weighted.samples))
+    is_mirrored = inverted[:, target.structure.is_stereocentre].any(1)
     result: Json = {
         "count": num,
         "effective_fraction": weighted.effective_fraction,
@@ -94,7 +95,7 @@ def _frames(data: Any, target: Molecule) -> Frames:
 
 
 def _observed(target: Molecule, x: Frames) -> dict[str, np.ndarray]:
-    energies = np.asarray(jax.vmap(target.energy)(x), np.float64)
+    energies = np.asarray(jax.vmap(target.energy)(jnp.asarray(x)), np.float64)
     return {"energies": energies, "torsions": np.asarray(target.structure.backbone_angles(x))}
 
 
@@ -153,7 +154,7 @@ def _of_reference(target: Molecule, seen: dict[str, np.ndarray]) -> Json:
 
     def is_sampled(inside: Bool[np.ndarray, " n"]) -> bool:
         # One or two visits say nothing of a basin's share, nor of that share's error.
-        return np.count_nonzero(stretches(inside)) >= 3
+        return bool(np.count_nonzero(stretches(inside)) >= 3)
 
     basins = zip(target.structure.backbone, _in_positive_basin(seen["torsions"]), strict=True)
     free = {

@@ -17,6 +17,7 @@ from flows.models.options import MapChoice as MapChoice
 from flows.models.options import TransformerSize as TransformerSize
 from flows.models.physics.dgfs import DiffusionSampler
 from flows.models.physics.liquid import Liquid
+from flows.models.physics.molecule import MoleculeFlow
 from flows.models.simulation.embedding import Network
 from flows.models.simulation.flow import Likelihood
 from flows.models.simulation.flow import SimulatorFlow
@@ -58,6 +59,10 @@ def cinc(
     logit: float | None = None, dequantiser_width: int = 0, dtype: str = 'float32',
     remat: bool = False, scan: bool | None = None, reversible: bool = False, kernel_size: int = 3,
     kernel_bound: float | None = 1.0, rngs: Rngs,
+) -> Flow: ...
+def cluster(
+    shape: tuple[int, ...], *, width: int = 48, channels: int = 12, bumps: int = 24,
+    tolerance: float = 0.0001, rngs: Rngs,
 ) -> Flow: ...
 def cnf(
     shape: tuple[int, ...], *, hidden: tuple[int, ...] = (64, 64), layers: int = 1,
@@ -260,7 +265,7 @@ def realnvp(
     activation: str = 'relu', rngs: Rngs,
 ) -> Flow: ...
 def rigid(
-    shape: tuple[int, ...], *, blocks: int = 4, layers: int = 1, width: int = 32,
+    shape: tuple[int, ...], *, blocks: int = 4, layers: int = 1, twists: int = 0, width: int = 32,
     head_size: int = 16, elementwise: str | Map = 'affine', rngs: Rngs,
 ) -> Flow: ...
 def sampler(
@@ -299,6 +304,12 @@ def smooth(
     layers: int = 4, bins: int = 8, hidden: tuple[int, ...] = (64, 64), elementwise: str = 'smooth',
     rngs: Rngs,
 ) -> Flow: ...
+def smooth_molecule(
+    shape: tuple[int, ...], *, target: Any = None, layers: int = 6, bins: int = 8,
+    hidden: tuple[int, ...] = (64, 64), stiff_layers: int = 2,
+    stiff_hidden: tuple[int, ...] = (192, 192), elementwise: str = 'smooth',
+    force_weight: float = 0.0001, rngs: Rngs,
+) -> MoleculeFlow: ...
 def sphere(
     shape: tuple[int, ...], *, layers: int = 3, bins: int = 12, hidden: tuple[int, ...] = (64, 64),
     num_classes: int = 0, cond_size: int = 0, label_dropout: float = 0.0, cond_dropout: float = 0.0,
@@ -330,3 +341,10 @@ def tarflow(
     logit: float | None = None, dequantiser_width: int = 0, dtype: str = 'float32',
     remat: bool = False, scan: bool | None = None, rngs: Rngs,
 ) -> Flow: ...
+def tarflow_molecule(
+    shape: tuple[int, ...], *, target: Any = None, blocks: int = 4, layers: int = 2,
+    within_atom: tuple[int, ...] = (64,), width: int = 64, head_size: int = 32, expansion: int = 4,
+    norm: str = 'layer', qk_norm: bool = False, rotary: bool = False, swiglu: bool = False,
+    scale_bound: float | None = 5.0, dtype: str = 'float32', remat: bool = False,
+    scan: bool | None = None, rngs: Rngs,
+) -> MoleculeFlow: ...

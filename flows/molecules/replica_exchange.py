@@ -132,7 +132,7 @@ def acceptance(visits: Int[np.ndarray, "n replicas"]) -> list[float]:
 
 def round_trips(visits: Int[np.ndarray, "n replicas"]) -> int:
     """How often a replica came back to the coldest temperature after reaching the hottest."""
-    trips, has_been_hot = 0, set()
+    trips, has_been_hot = 0, set[int]()
     for coldest, hottest in visits[:, [0, -1]].tolist():
         if coldest in has_been_hot and coldest != hottest:
             has_been_hot.remove(coldest)

@@ -119,8 +119,8 @@ def _extend(exchange: ReplicaExchange, folder: Path, total: int, seed: int) -> l
             segment = exchange.run(start, done, min(SEGMENT_FRAMES, total - done), rng)
             _check_handedness(exchange.target, segment)
             with files.replacing(folder / f"{done:010}.npz") as partial:
-                arrays = {"frames": segment.frames, "visits": segment.visits}
-                np.savez(partial, **arrays | segment.end._asdict())
+                end = segment.end._asdict()
+                np.savez(partial, frames=segment.frames, visits=segment.visits, **end)
             segments.append(segment)
             done += len(segment.frames)
             bar.update(len(segment.frames))

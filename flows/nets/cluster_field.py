@@ -1,5 +1,9 @@
 """A velocity of identical particles that has their symmetries, and a cheap exact divergence."""
 
+import functools
+import operator
+from collections.abc import Iterable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -62,7 +66,7 @@ class ClusterField(nnx.Module):
             *jnp.split(_table(slopes, count), 2, 3),
         )
         # Under that motion s_ij changes at the rate 4 s_ij, and s_ik at s_ik + s_ij - s_jk.
-        rate = sum(
+        rate = _added(
             (_outer(b_slope[k], c[k]) + _outer(c_slope[k], b[k])) * (s[k][:, None] + s - s[k])
             for k in range(count)
         )
@@ -115,7 +119,7 @@ def _over_thirds(left: Table, right: Table) -> OfPairs:
 @jax.custom_vjp
 def _product(left: Table, right: Table) -> Table:
     """The sum over k of left_ki right_kj. As a sum of terms it is one loop, and vectorises."""
-    return sum(_outer(left[k], right[k]) for k in range(len(left)))
+    return _added(_outer(left[k], right[k]) for k in range(len(left)))
 
 
 def _product_gradients(tables: tuple[Table, Table], outer: Table) -> tuple[Array, ...]:
@@ -125,6 +129,10 @@ def _product_gradients(tables: tuple[Table, Table], outer: Table) -> tuple[Array
 
 
 _product.defvjp(lambda *tables: (_product(*tables), tables), _product_gradients)
+
+
+def _added(terms: Iterable[Array]) -> Array:
+    return functools.reduce(operator.add, terms)
 
 
 def _outer(left: Float[Array, "particles n _"], right: Float[Array, "particles n _"]) -> Table:

@@ -61,7 +61,8 @@ def _free_energy(
     axes: "Axes", torsions: Float[np.ndarray, "n 2"], weights: Float[np.ndarray, " n"] | None
 ) -> Any:
     edges, ticks = np.linspace(-180, 180, BINS + 1), [-180, -90, 0, 90, 180]
-    mass = np.histogram2d(*np.degrees(torsions).T, bins=[edges, edges], weights=weights)[0]
+    phi, psi = np.degrees(torsions).T
+    mass = np.histogram2d(phi, psi, bins=[edges, edges], weights=weights)[0]
     free = -np.ma.log(mass.T / mass.max())
     axes.set(xlabel="φ, degrees", ylabel="ψ, degrees", xticks=ticks, yticks=ticks, aspect=1)
     return axes.pcolormesh(edges, edges, free, vmin=0, vmax=HIGHEST_FREE_ENERGY, rasterized=True)

@@ -42,7 +42,7 @@ class _Cluster:
         # As a matrix product, the pairs' differences need no gather, and their gradient no scatter.
         incidence = identity[:, first] - identity[:, second]
         apart = jnp.matmul(x.T, incidence, precision=jax.lax.Precision.HIGHEST)
-        return self.of_squares(sum(along**2 for along in apart)).sum()
+        return self.of_squares(jnp.asarray(sum(along**2 for along in apart))).sum()
 
     def log_density(self, x: Positions) -> Float[Array, ""]:
         # A normalised density holds the centroid, so log Z is that of the centred cluster.
@@ -68,7 +68,7 @@ class _Cluster:
         (count, dimensions), (start, moves, shift) = self.shape, jax.random.split(key, 3)
 
         def energy_of(x: Array, index: Array, place: Array) -> Float[Array, " chains"]:
-            squares = sum((x[:, k] - place[k]) ** 2 for k in range(dimensions))
+            squares = jnp.asarray(sum((x[:, k] - place[k]) ** 2 for k in range(dimensions)))
             # The trap is a sum over pairs too.
             pairs = self.of_squares(squares) + self.trap * squares / (2 * count)
             return jnp.where((jnp.arange(count) == index)[:, None], 0, pairs).sum(0)
