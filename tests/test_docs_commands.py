@@ -25,6 +25,7 @@ from PIL import Image
 
 import flows
 from eval.loaded_run import data_changes
+from flows.molecules.structure import BUNDLED
 from flows_commands.common import import_file
 from train.config import load_config
 
@@ -267,6 +268,7 @@ def prepare(page, data):
     """Gives the working directory the files that a page's commands name."""
     for path in data.iterdir():
         Path(path.name).symlink_to(path)
+    shutil.copy(BUNDLED["alanine_dipeptide"], "peptide.pdb")
     parts = [block for block in blocks(page, "python") if re.match(REGISTERS, block)]
     Path("mine.py").write_text("\n".join(["import numpy as np", "import flows", *parts]))
 

@@ -81,7 +81,8 @@ def test_the_wheel_has_only_our_own_names(wheel):
     }
     assert {"flows_commands/train/main.py", "flows_commands/configs/samples.py"} <= set(names)
     bundled = [path for path in (ROOT / "flows/storage/bundled").rglob("*") if path.is_file()]
-    assert bundled and {str(path.relative_to(ROOT)) for path in bundled} <= set(names)
+    bundled.append(ROOT / "flows/molecules/alanine_dipeptide.pdb")
+    assert len(bundled) > 1 and {str(path.relative_to(ROOT)) for path in bundled} <= set(names)
     if library.instruction_set() != "none":
         compiled = {Path(name).name.partition(".")[0] for name in names if name.endswith(".so")}
         assert compiled == {"_avx2", "_avx512", "_processor"}

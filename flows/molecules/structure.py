@@ -40,6 +40,9 @@ def pdb_text(pdb: str) -> str:
     model = itertools.takewhile(lambda line: not line.startswith("END"), from_first_atom)
     if not (atoms := [line for line in model if line.startswith((*_ATOMS, "TER"))]):
         raise InputError("The PDB file has no line that starts with ATOM. Is it plain UTF-8 text?")
+    for line in atoms:
+        if not (line.isascii() and line.isprintable()):
+            raise InputError(f"The PDB file has a tab or a character beyond ASCII in {line!a}.")
     bonds = dict.fromkeys(line for line in lines if line.startswith(_BONDS))
     return "\n".join([*atoms, *bonds]) + "\n"
 

@@ -129,10 +129,11 @@ def test_a_recipe_holds_its_files_and_not_their_paths(tmp_path):
         ("".join(LINES).replace("ALA", "XYZ"), "CONECT records"),
         (WATER.replace("0.957", "9.570"), "0.957 nm long.*ångströms"),
         ("ATOM 1 O HOH 1 0 0 0\n", "fixed columns"),
+        (WATER.replace("H1  HOH", "H1\xa0 HOH"), r"beyond ASCII in .*H1\\xa0"),
         ("name,x,y,z\nO,0,0,0\n", "no line that starts with ATOM"),
         ("absent.pdb", "Cannot read the PDB file 'absent.pdb'"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_structure_that_cannot_be_used_is_refused_with_its_cause(text, message):
     with pytest.raises(flows.InputError, match=message):
