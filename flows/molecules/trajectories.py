@@ -110,7 +110,7 @@ def _load(file: Path, structure: Structure) -> Frames:
     load = getattr(require("mdtraj", EXTRA), _LOADERS[file.suffix.lower()])
     # MDTraj's readers raise errors of many kinds for a damaged file.
     try:
-        with _output_to_errors():
+        with _without_output():
             return load(str(file), top=_topology(structure)).xyz
     except Exception as error:
         raise InputError(
@@ -119,11 +119,12 @@ def _load(file: Path, structure: Structure) -> Frames:
 
 
 @contextlib.contextmanager
-def _output_to_errors() -> Iterator[None]:
+def _without_output() -> Iterator[None]:
     """The C reader of DCD files prints to standard output, where a command has only its JSON."""
     sys.stdout.flush()
     kept = os.dup(1)
-    os.dup2(2, 1)
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
     try:
         yield
     finally:
