@@ -57,7 +57,7 @@ def test_the_tetrahedrons_quadrature_and_samples_match_uniform_rotations():
 
 def test_twists_keep_the_density_normalised_and_even():
     model = flows.models.rigid((1, 4), blocks=1, width=4, twists=3, rngs=nnx.Rngs(0))
-    model = flows.testing.perturb(model, scale=0.15)
+    model = flows.testing.perturb(model, scale=0.25)
     q = np.random.default_rng(0).normal(size=(20_000, 1, 4))
     density = np.exp(model.log_prob(q))
     assert density.std() > 0.3
