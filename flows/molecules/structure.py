@@ -15,6 +15,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from flows.backend.extras import require
 from flows.errors import InputError
 from flows.molecules.geometry import dihedral, signed_volume
+from flows.molecules.z_matrix import bonded_atoms
 
 EXTRA = "molecules"
 BUNDLED = {"alanine_dipeptide": Path(__file__).with_name("alanine_dipeptide.pdb")}
@@ -70,11 +71,7 @@ class Structure:
 
     @functools.cached_property
     def neighbours(self) -> list[list[int]]:
-        found: list[set[int]] = [set() for _ in self.atoms]
-        for first, second in self.bonds.tolist():
-            found[first].add(second)
-            found[second].add(first)
-        return [sorted(each) for each in found]
+        return bonded_atoms(self.bonds.tolist())
 
     @functools.cached_property
     def tetrahedral(self) -> list[int]:

@@ -28,7 +28,10 @@ def z_matrix(bonds: Sequence[Sequence[int]]) -> ZMatrix:
 
     One bond of each ring is left out, so its length follows from the other coordinates.
     """
-    neighbours = _neighbours(bonds)
+    neighbours = bonded_atoms(bonds)
+    is_numbered = len(neighbours) >= 3 and min(map(min, bonds)) >= 0
+    if not is_numbered or len(_search(neighbours, 0)[1]) < len(neighbours):
+        raise InputError("The bonds must connect three or more atoms, numbered from 0.")
     root = min(range(len(neighbours)), key=lambda atom: max(_search(neighbours, atom)[1].values()))
     children = _search(neighbours, root)[0]
     sizes: dict[int, int] = {}
@@ -51,16 +54,13 @@ def z_matrix(bonds: Sequence[Sequence[int]]) -> ZMatrix:
     return ZMatrix(tuple(rows), tuple(rotatable))
 
 
-def _neighbours(bonds: Sequence[Sequence[int]]) -> list[list[int]]:
+def bonded_atoms(bonds: Sequence[Sequence[int]]) -> list[list[int]]:
+    """The neighbours of each atom up to the last that has a bond, in rising order."""
     found: dict[int, set[int]] = collections.defaultdict(set)
     for first, second in bonds:
         found[int(first)].add(int(second))
         found[int(second)].add(int(first))
-    neighbours = [sorted(found[atom]) for atom in range(1 + max(found, default=0))]
-    is_numbered = min(found) >= 0 and len(neighbours) >= 3
-    if not is_numbered or len(_search(neighbours, 0)[1]) < len(neighbours):
-        raise InputError("The bonds must connect three or more atoms, numbered from 0.")
-    return neighbours
+    return [sorted(found[atom]) for atom in range(1 + max(found, default=0))]
 
 
 def _search(neighbours: list[list[int]], root: int) -> tuple[dict[int, list[int]], dict[int, int]]:

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from flows.backend.cpu import unfused
 from flows.core.context import Cond
+from flows.core.pairs import pair_incidence
 from flows.nets.layers import dense
 from flows.nets.mlp import MLP
 
@@ -99,8 +100,7 @@ def _differences(x: Positions) -> OfPairs:
 
 def _summed(pulls: OfPairs, count: int) -> Positions:
     """Each pair's value, added to its first particle and subtracted from its second."""
-    first, second = np.triu_indices(count, 1)
-    incidence = (np.eye(count)[first] - np.eye(count)[second]).astype(pulls.dtype)
+    incidence = pair_incidence(count).T.astype(pulls.dtype)
     return jnp.einsum("pi,pnd->nid", incidence, pulls, precision=jax.lax.Precision.HIGHEST)
 
 

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Key
 
 from flows.core import spaces
 from flows.core.context import example_keys
+from flows.core.pairs import pair_incidence
 from flows.core.target import Target, register
 from flows.errors import check_positive
 from flows.targets.particles import ByMonteCarlo, check_settled
@@ -37,11 +38,7 @@ class _Cluster:
     reach: float
 
     def pair_energy(self, x: Positions) -> Float[Array, ""]:
-        first, second = np.triu_indices(len(x), 1)
-        identity = np.eye(len(x), dtype=np.float32)
-        # As a matrix product, the pairs' differences need no gather, and their gradient no scatter.
-        incidence = identity[:, first] - identity[:, second]
-        apart = jnp.matmul(x.T, incidence, precision=jax.lax.Precision.HIGHEST)
+        apart = jnp.matmul(x.T, pair_incidence(len(x)), precision=jax.lax.Precision.HIGHEST)
         return self.of_squares(jnp.asarray(sum(along**2 for along in apart))).sum()
 
     def log_density(self, x: Positions) -> Float[Array, ""]:

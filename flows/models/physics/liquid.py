@@ -21,6 +21,7 @@ from flows.core.context import Cond
 from flows.core.dataset import Batch
 from flows.core.model import Model
 from flows.core.objective import Keys, Losses, Objective, Progress
+from flows.core.pairs import pair_incidence
 from flows.core.target import log_densities
 from flows.errors import InputError
 from flows.models.options import NamedTarget
@@ -58,8 +59,7 @@ class PairField(nnx.Module):
         """The velocity, and its divergence sum_{i != j} (r phi' + dimensions phi)."""
         count, dimensions = x.shape[1:]
         first, second = np.triu_indices(count, 1)
-        # As matrix products, the pairs' differences and sums need no gather and no scatter.
-        incidence = (np.eye(count)[:, first] - np.eye(count)[:, second]).astype(x.dtype)
+        incidence = pair_incidence(count).astype(x.dtype)
         exact = jax.lax.Precision.HIGHEST
         apart = jnp.einsum("nid,ip->ndp", x, incidence, precision=exact)
         apart = displacements(apart, jnp.zeros(()), self.particles.box)
